@@ -1,0 +1,48 @@
+"""Hierarchical kernel machines. Names are imported on first use, so that `import hkm` is instant."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "hkm.auto": ("HKMClassifier", "HKMRegressor"),
+    "hkm.density": (
+        "HVQ",
+        "HistogramDensity",
+        "KNNClassifier",
+        "KNNDensity",
+        "ParzenClassifier",
+        "ParzenDensity",
+    ),
+    "hkm.features": ("ZCA", "NetworkFeatures"),
+    "hkm.io.model_file": ("load", "save"),
+    "hkm.io.reading": ("read",),
+    "hkm.layers": ("Group", "Network"),
+    "hkm.machines": (
+        "BackpropClassifier",
+        "BackpropRegressor",
+        "HyperBFClassifier",
+        "HyperBFRegressor",
+        "KernelRidgeClassifier",
+        "KernelRidgeRegressor",
+    ),
+    "hkm.runtime.errors": ("InputError",),
+    "hkm.runtime.resources": ("resources",),
+}
+_HOME = {name: module for module, names in _HOMES.items() for name in names}
+_PACKAGES = ("kernels", "layers")
+
+__all__ = [*sorted(_HOME), *_PACKAGES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"hkm.{name}")
+    if name in _HOME:
+        return getattr(import_module(_HOME[name]), name)
+    raise AttributeError(f"module 'hkm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

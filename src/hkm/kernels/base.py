@@ -1,0 +1,168 @@
+"""What a machine may ask of any kernel, and kernels made of other kernels."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from hkm.runtime.arrays import float_array
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.tiles import map_tiles, spans, stack_tiles
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Parts that each have one entry per input, and are sliced together."""
+
+    parts: tuple[Any, ...]
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        return Rows(tuple(part[rows] for part in self.parts))
+
+
+class Kernel(BaseEstimator):
+    """A positive semidefinite function of two inputs. `+` and `*` make new ones.
+
+    A subclass writes `block` and `block_diag`, and `prepare` if it has work to do once per input. Machines
+    prepare their data and then ask for blocks of it, from several threads.
+    """
+
+    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
+        """The matrix k(x_i, y_j). Without `Y` it is that of `X` with itself, and only half is computed."""
+        return self.matrix(self.prepare(X), None if Y is None else self.prepare(Y))
+
+    def diag(self, X: Any) -> np.ndarray:
+        """k(x_i, x_i)."""
+        A = self.prepare(X)
+        dtype = self.block_diag(A[:1]).dtype
+        return stack_tiles(lambda span: self.block_diag(A[span]), (len(A),), self.tile_size(A), dtype=dtype)
+
+    def prepare(self, X: Any) -> Any:
+        """Check the parameters and the inputs. The result has a length, and takes slices and arrays of indices."""
+        X = float_array("X", X)
+        return X.reshape(len(X), -1)
+
+    def block(self, A: Any, B: Any) -> np.ndarray:
+        """A new matrix for two prepared batches, computed on the calling thread."""
+        raise NotImplementedError
+
+    def block_diag(self, A: Any) -> np.ndarray:
+        """The diagonal of `block(A, A)`."""
+        raise NotImplementedError
+
+    def cost(self, A: Any) -> float:
+        """Roughly the arithmetic operations of one entry, for inputs like the prepared `A`."""
+        return 2.0 * A.shape[1] + 20
+
+    def tile_size(self, A: Any) -> int:
+        """The side of a block that is worth a task, and takes well under a second."""
+        return int(np.clip(np.sqrt(4e9 / self.cost(A)) // 16 * 16, 16, 512))
+
+    def matrix(self, A: Any, B: Any = None, *, label: str | None = "Kernel") -> np.ndarray:
+        """The whole matrix for prepared inputs, in tiles."""
+        symmetric, B = B is None, A if B is None else B
+        side = self.tile_size(A)
+        tiles = [
+            (rows, columns)
+            for rows in spans(len(A), side)
+            for columns in spans(len(B), side)
+            if not symmetric or columns.start >= rows.start
+        ]
+
+        def work(tile: tuple[slice, slice]) -> np.ndarray:
+            return (
+                self.self_block(A[tile[0]]) if symmetric and tile[0] == tile[1] else self.block(A[tile[0]], B[tile[1]])
+            )
+
+        K = np.empty((0, 0))
+        for block, (rows, columns) in zip(map_tiles(work, tiles, label=label), tiles):
+            K = K if K.size else np.empty((len(A), len(B)), block.dtype)
+            K[rows, columns] = block
+            if symmetric and rows != columns:
+                K[columns, rows] = block.T
+        return K
+
+    def self_block(self, A: Any) -> np.ndarray:
+        """`block(A, A)`, exactly symmetric. A dear kernel overrides this to compute only half."""
+        block = self.block(A, A)
+        return np.triu(block) + np.triu(block, 1).T
+
+    def __add__(self, other: "Kernel | float") -> "Kernel":
+        return Sum(self, _as_kernel(other)) if isinstance(other, Kernel | Real) else NotImplemented
+
+    def __mul__(self, other: "Kernel | float") -> "Kernel":
+        return Product(self, _as_kernel(other)) if isinstance(other, Kernel | Real) else NotImplemented
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def check_kernel(given: Any) -> Kernel:
+    if not isinstance(given, Kernel):
+        raise InputError(f"kernel must be one from hkm.kernels, such as Gaussian(1.0); got {given!r:.80}.")
+    return given
+
+
+def _as_kernel(other: Any) -> Kernel:
+    return other if isinstance(other, Kernel) else Constant(check_number("A number in a kernel", other, least=0))
+
+
+@stored
+class Constant(Kernel):
+    """The same `value` for every pair: what a number stands for in `2 * kernel + 1`."""
+
+    def __init__(self, value: float) -> None:
+        self.value = value
+
+    def prepare(self, X: Any) -> np.ndarray:
+        check_number("value", self.value, least=0)
+        return float_array("X", X).reshape(len(X), -1)[:, :0]
+
+    def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        return np.full((len(A), len(B)), self.value, np.result_type(A, B))
+
+    def block_diag(self, A: np.ndarray) -> np.ndarray:
+        return np.full(len(A), self.value, A.dtype)
+
+
+class _Pair(Kernel):
+    _combine: np.ufunc
+
+    def __init__(self, left: Kernel, right: Kernel) -> None:
+        self.left = left
+        self.right = right
+
+    def prepare(self, X: Any) -> Rows:
+        return Rows((check_kernel(self.left).prepare(X), check_kernel(self.right).prepare(X)))
+
+    def block(self, A: Rows, B: Rows) -> np.ndarray:
+        return self._combine(self.left.block(A.parts[0], B.parts[0]), self.right.block(A.parts[1], B.parts[1]))
+
+    def self_block(self, A: Rows) -> np.ndarray:
+        return self._combine(self.left.self_block(A.parts[0]), self.right.self_block(A.parts[1]))
+
+    def block_diag(self, A: Rows) -> np.ndarray:
+        return self._combine(self.left.block_diag(A.parts[0]), self.right.block_diag(A.parts[1]))
+
+    def cost(self, A: Rows) -> float:
+        return self.left.cost(A.parts[0]) + self.right.cost(A.parts[1])
+
+
+@stored
+class Sum(_Pair):
+    """`left + right`."""
+
+    _combine = np.add
+
+
+@stored
+class Product(_Pair):
+    """`left * right`."""
+
+    _combine = np.multiply

@@ -1,0 +1,141 @@
+"""Layers that shrink the positions."""
+
+from dataclasses import KW_ONLY
+from math import prod
+
+import numpy as np
+from scipy import sparse
+
+from hkm.layers.base import Layer, PlainLayer, Shape
+from hkm.layers.modes import Mode, check_mode
+from hkm.layers.windows import Axis, Padding, Size, check_padding, check_size, per_axis, place, positions
+from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.values import value
+
+
+class Pooling(Layer):
+    """A layer that pools each channel over windows of positions."""
+
+    mode: Mode
+
+    def weights(self, shape: Shape) -> tuple[sparse.csr_array, ...]:
+        """For a linear mode, the (outputs, cells) matrix that acts on each position axis."""
+        raise NotImplementedError
+
+
+class BoxPooling(Pooling):
+    """A pooling whose windows have sharp edges."""
+
+    def axes(self, shape: Shape) -> tuple[Axis, ...]:
+        raise NotImplementedError
+
+    @property
+    def counts_padding(self) -> bool:
+        return False
+
+    def weights(self, shape: Shape) -> tuple[sparse.csr_array, ...]:
+        matrices = []
+        for axis in self.axes(shape):
+            cells = axis.cells()
+            windows, taps = np.nonzero(cells >= 0)
+            counted = np.full(axis.out, axis.size) if self.counts_padding else (cells >= 0).sum(axis=1)
+            share = 1 / counted[windows] if self.mode == "mean" else np.ones(len(windows))
+            matrices.append(sparse.csr_array((share, (windows, cells[windows, taps])), (axis.out, axis.length)))
+        return tuple(matrices)
+
+
+@value
+class Pool(BoxPooling):
+    """Pool each channel over a window, which moves by `stride` (by default its size).
+
+    With `count_padding`, padding zeros count in a mean, a soft-max and Mex. A max never sees them.
+    """
+
+    size: Size
+    stride: Size | None = None
+    _: KW_ONLY
+    padding: Padding = "valid"
+    mode: Mode = "mean"
+    count_padding: bool = True
+
+    def __post_init__(self) -> None:
+        self._set(size=check_size("size", self.size), padding=check_padding(self.padding))
+        self._set(mode=check_mode("mode", self.mode))
+        if self.stride is not None:
+            self._set(stride=check_size("stride", self.stride))
+
+    @property
+    def counts_padding(self) -> bool:
+        return self.count_padding and self.mode != "max"
+
+    def axes(self, shape: Shape) -> tuple[Axis, ...]:
+        axes = place(self, shape, self.size, self.stride or self.size, self.padding, 1)
+        if any(axis.before >= axis.size for axis in axes):
+            raise InputError(f"{self!r} has windows that hold only padding. Pad by less than the size.")
+        return axes
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        return (*(axis.out for axis in self.axes(shape)), shape[-1])
+
+
+@value
+class GlobalPool(BoxPooling):
+    """Pool each channel over all positions, leaving a vector."""
+
+    _: KW_ONLY
+    mode: Mode = "mean"
+
+    def __post_init__(self) -> None:
+        self._set(mode=check_mode("mode", self.mode))
+
+    def axes(self, shape: Shape) -> tuple[Axis, ...]:
+        return place(self, shape, positions(self, shape), 1, "valid", 1)
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        positions(self, shape)
+        return shape[-1:]
+
+
+@value
+class SmoothPool(Pooling):
+    """Average onto a grid of `cells` per axis, whatever the input's size, with Gaussian weights.
+
+    `sigma` is in units of a cell. At 0 each cell averages the positions that it touches, all alike.
+    """
+
+    cells: Size
+    _: KW_ONLY
+    sigma: float = 0.5
+
+    mode = "mean"
+
+    def __post_init__(self) -> None:
+        self._set(cells=check_size("cells", self.cells), sigma=check_number("sigma", self.sigma, least=0))
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        return (*per_axis(self, self.cells, shape), shape[-1])
+
+    def weights(self, shape: Shape) -> tuple[sparse.csr_array, ...]:
+        matrices = []
+        for length, count in zip(shape, per_axis(self, self.cells, shape)):
+            # Twice the distance between centres, in units of 1 / (length * count): whole numbers keep it symmetric.
+            apart = np.abs((2 * np.arange(length) + 1) * count - (2 * np.arange(count)[:, None] + 1) * length)
+            if self.sigma == 0:
+                weight = (apart < length + count).astype(np.float64)
+            else:
+                exponent = 0.5 * (apart / (2 * length * self.sigma)) ** 2
+                weight = np.exp(exponent.min(axis=1, keepdims=True) - exponent)
+                weight[weight < 1e-8] = 0
+            matrices.append(sparse.csr_array(weight / weight.sum(axis=1, keepdims=True)))
+        return tuple(matrices)
+
+
+@value
+class Flatten(PlainLayer):
+    """Lay all positions and channels out as one vector, with the channels varying fastest."""
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        return (prod(shape),)
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return batch.reshape(len(batch), -1)

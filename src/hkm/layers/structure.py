@@ -1,0 +1,107 @@
+"""Layers made of other layers."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import KW_ONLY
+
+from hkm.layers.activations import Activation
+from hkm.layers.base import Layer, Shape, chain_shape, check_layers
+from hkm.layers.groups import Group, as_group, plain_group
+from hkm.layers.linear import Conv, Dense
+from hkm.layers.modes import Mode, check_mode
+from hkm.runtime.errors import InputError
+from hkm.runtime.values import value
+
+
+@value
+class HW(Layer):
+    """The Hubel-Wiesel module pool_g activation(<x, g t> + b): each template t with its orbit, and one bias b.
+
+    With `Dense` it comes first, sees the whole input and gives an invariant vector. With `Conv` the group acts on
+    the window, and the maps that come out turn with the image.
+    """
+
+    linear: Conv | Dense
+    activation: Activation
+    group: str | Group
+    _: KW_ONLY
+    pool: Mode = "mean"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.linear, Conv | Dense) or not isinstance(self.activation, Activation):
+            raise InputError(
+                f"HW takes a Conv or a Dense layer, then an activation; got {self.linear!r} and {self.activation!r}."
+            )
+        self._set(group=plain_group(self.group), pool=check_mode("pool", self.pool))
+
+    def patch_shape(self, shape: Shape) -> Shape:
+        """The shape of one template, on which the group acts."""
+        return self.linear.patch_shape(shape) if isinstance(self.linear, Conv) else shape
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        as_group(self.group).order(self.patch_shape(shape))
+        if isinstance(self.linear, Conv):
+            return self.linear.output_shape(shape, width)
+        return (self.linear.count(shape, width),)
+
+
+class Branching(Layer):
+    """Lists of layers that all get the same input. An empty list is the identity."""
+
+    branches: tuple[tuple[Layer, ...], ...]
+
+    def _take(self, given: Sequence[Iterable[Layer]], branches: Sequence[Iterable[Layer]]) -> None:
+        name = type(self).__name__
+        self._set(branches=tuple(check_layers(f"A branch of {name}", branch) for branch in (*given, *branches)))
+        if not self.branches:
+            raise InputError(f"{name} needs at least one branch, each a list of layers.")
+
+    def branch_shapes(self, shape: Shape, width: int) -> list[Shape]:
+        return [chain_shape(branch, shape, width) for branch in self.branches]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(repr(list(branch)) for branch in self.branches)})"
+
+
+@value
+class Add(Branching):
+    """The sum of the branches' outputs."""
+
+    branches: tuple[tuple[Layer, ...], ...]
+
+    def __init__(self, *given: Iterable[Layer], branches: Sequence[Iterable[Layer]] = ()) -> None:
+        self._take(given, branches)
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        shapes = self.branch_shapes(shape, width)
+        if len(set(shapes)) > 1:
+            raise InputError(f"The branches of Add must give one shape; they give {shapes}.")
+        return shapes[0]
+
+
+@value
+class Concat(Branching):
+    """The branches' channels side by side, so that each weighs by its share of the width."""
+
+    branches: tuple[tuple[Layer, ...], ...]
+
+    def __init__(self, *given: Iterable[Layer], branches: Sequence[Iterable[Layer]] = ()) -> None:
+        self._take(given, branches)
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        shapes = self.branch_shapes(shape, width)
+        if len({each[:-1] for each in shapes}) > 1:
+            raise InputError(
+                f"The branches of Concat must keep the same positions; they give {shapes}. End each with Flatten()."
+            )
+        return (*shapes[0][:-1], sum(each[-1] for each in shapes))
+
+
+def walk(layers: Iterable[Layer]) -> Iterator[Layer]:
+    """Every layer, and every layer inside one, in order."""
+    for layer in layers:
+        yield layer
+        if isinstance(layer, HW):
+            yield from (layer.linear, layer.activation)
+        elif isinstance(layer, Branching):
+            for branch in layer.branches:
+                yield from walk(branch)

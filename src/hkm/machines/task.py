@@ -1,0 +1,72 @@
+"""What a machine is asked to learn, and how predictions for it are judged."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from hkm.runtime.codec import stored
+
+MAX_SHARPNESS = 60.0
+
+
+@stored
+@dataclass(frozen=True)
+class LeftOut:
+    """Scores (len(rows), outputs) of the training `rows`, each from a fit that saw neither it nor its group."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+
+
+@dataclass(frozen=True)
+class Task:
+    """Float64 `targets` (n, outputs), one-hot when `classify`; `weights` (n,); and whole-number `groups` (n,).
+
+    Rows of one group never stand on both sides of a validation split.
+    """
+
+    targets: np.ndarray
+    classify: bool
+    weights: np.ndarray | None = None
+    groups: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Task":
+        weights, groups = (None if part is None else part[rows] for part in (self.weights, self.groups))
+        return Task(self.targets[rows], self.classify, weights, groups)
+
+    def loss(self, scores: np.ndarray) -> float:
+        """The mean of `losses`, by which every setting is chosen."""
+        return float(np.average(self.losses(scores), weights=self.weights))
+
+    def losses(self, scores: np.ndarray) -> np.ndarray:
+        """Per row: the log-loss at the best sharpness for classes, else the squared error."""
+        if not self.classify:
+            return np.mean((scores - self.targets) ** 2, axis=1)
+        return -np.sum(self.targets * special.log_softmax(self.sharpness(scores) * scores, axis=1), axis=1)
+
+    def sharpness(self, scores: np.ndarray) -> float:
+        """The factor s, an inverse temperature, for which softmax(s * scores) predicts the classes best.
+
+        The true class counts as n / (n + 1) certain, which keeps s finite when the scores make no error.
+        """
+        doubt = 1 / (len(scores) + 1)
+        scores = scores - scores.max(axis=1, keepdims=True)
+        wanted = (1 - doubt) * np.sum(self.targets * scores, axis=1) + doubt * scores.mean(axis=1)
+        low, high, factor = 0.0, MAX_SHARPNESS, 8.0
+        for _ in range(30):  # Newton's method on a convex function, kept inside a bracket
+            chance = np.exp(factor * scores)
+            chance /= chance.sum(axis=1, keepdims=True)
+            mean = np.einsum("ij,ij->i", chance, scores)
+            slope = np.average(mean - wanted, weights=self.weights)
+            curve = np.average(np.einsum("ij,ij,ij->i", chance, scores, scores) - mean**2, weights=self.weights)
+            low, high = (low, factor) if slope > 0 else (factor, high)
+            step = factor - slope / max(curve, 1e-300)
+            step = step if low < step < high else (low + high) / 2
+            if abs(step - factor) < 1e-3 * factor:
+                return float(step)
+            factor = step
+        return float(factor)

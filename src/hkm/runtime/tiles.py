@@ -1,0 +1,89 @@
+"""All bulk work is a function mapped over tiles.
+
+Tile sizes may follow the data and the memory budget but never the thread count, and results come back in tile
+order, so that no result depends on scheduling.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.progress import track
+from hkm.runtime.resources import current, resources
+
+Tile = TypeVar("Tile")
+Result = TypeVar("Result")
+
+_BUDGET_SHARES = 32
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Cut range(count) into slices of `size`, with a short last one."""
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def rows_per_tile(row_bytes: float, *, ideal_bytes: float = 8e6, most: int = 4096) -> int:
+    """Rows that make a tile of about `ideal_bytes`, or fewer under a small memory budget; at least one."""
+    allowed = min(ideal_bytes, current().memory / _BUDGET_SHARES)
+    return int(np.clip(allowed // max(row_bytes, 1), 1, most))
+
+
+def map_tiles(
+    work: Callable[[Tile], Result], tiles: Sequence[Tile], *, label: str | None = None, tile_bytes: float = 0
+) -> Iterator[Result]:
+    """Yield `work(tile)` for each tile, in order, computed on the allowed threads.
+
+    `work` must release the GIL for its bulk, as BLAS, NumPy and our compiled loops do. Inside it BLAS has one
+    thread and further calls of `map_tiles` run in place. Only a few results wait at a time, and fewer threads
+    run if `tile_bytes` of scratch space each would pass half the memory budget. `label` names the progress bar.
+    """
+    allowed = current()
+    threads = max(1, min(allowed.threads, len(tiles), int(allowed.memory / 2 // max(tile_bytes, 1))))
+
+    def run(tile: Tile) -> Result:
+        with resources(threads=1, memory=allowed.memory, progress=False):
+            return work(tile)
+
+    def results() -> Iterator[Result]:
+        if threads == 1:
+            yield from map(run, tiles)
+            return
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="hkm")
+        waiting: deque[Future[Result]] = deque()
+        try:
+            for tile in tiles:
+                waiting.append(pool.submit(run, tile))
+                if len(waiting) > 2 * threads:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    with blas_threads(1), track(label, len(tiles)) as advance, closing(results()) as finished:  # type: ignore[type-var]
+        for result in finished:
+            advance(1)
+            yield result
+
+
+def stack_tiles(
+    work: Callable[[slice], np.ndarray],
+    shape: tuple[int, ...],
+    rows: int,
+    *,
+    dtype: DTypeLike = np.float32,
+    label: str | None = None,
+    tile_bytes: float = 0,
+) -> np.ndarray:
+    """Build an array of `shape` whose rows `span` are `work(span)`, `rows` of them at a time."""
+    stacked = np.empty(shape, dtype)
+    tiles = spans(shape[0], rows)
+    for block, span in zip(map_tiles(work, tiles, label=label, tile_bytes=tile_bytes), tiles):
+        stacked[span] = block
+    return stacked
