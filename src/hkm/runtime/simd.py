@@ -1,0 +1,150 @@
+"""Explicit vectors for compiled loops, where the compiler's own fall short.
+
+A vector is 64 bytes of floats, `lanes(array)` of them. LLVM splits it into whatever registers the processor has,
+so no instruction set is assumed. `+ - * /` work between vectors, and between a vector and a number; a product and
+a sum fuse. Nothing checks bounds unless NUMBA_BOUNDSCHECK is set. Numba's cache does not notice an edit here:
+delete the `__pycache__` folders after one.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, config
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+VECTOR_BYTES = 64
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _spread(context: Any, builder: Any, number: Any, given: Any, vector: Vector) -> Any:
+    if isinstance(given, Vector):
+        return number
+    blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(blank, context.cast(builder, number, given, vector.dtype), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array, vector = context.make_array(signature.args[0])(context, builder, args[0]), Vector(signature.args[0].dtype)
+    at = context.cast(builder, args[1], signature.args[1], types.intp)
+    if config.BOUNDSCHECK:
+        for end in (at, builder.add(at, at.type(vector.lanes - 1))):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
+    return builder.bitcast(builder.gep(array.data, [at]), context.get_value_type(vector).as_pointer())
+
+
+def _call(builder: Any, name: str, vector: Vector, result: Any, args: list[Any], flags: tuple[str, ...] = ()) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"{name}.v{vector.lanes}f{vector.dtype.bitwidth}")
+    return builder.call(function, args, fastmath=flags)
+
+
+@intrinsic
+def lanes(typer: Any, array: Any) -> Any:
+    """How many of the array's numbers make a vector."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+
+
+@intrinsic
+def load(typer: Any, array: Any, at: Any) -> Any:
+    """The vector at flat index `at` of a contiguous array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args), align=4)
+
+    return Vector(array.dtype)(array, at), build
+
+
+@intrinsic
+def store(typer: Any, array: Any, at: Any, vector: Any) -> Any:
+    """Write a vector at flat index `at` of a contiguous array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _address(context, builder, signature, args), align=4)
+
+    return types.void(array, at, vector), build
+
+
+@intrinsic
+def splat(typer: Any, array: Any, number: Any) -> Any:
+    """`number` in every lane of a vector of the array's type."""
+    vector = Vector(array.dtype)
+    return vector(array, number), lambda context, builder, _, args: _spread(context, builder, args[1], number, vector)
+
+
+@intrinsic
+def total(typer: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        zero = context.get_constant(vector.dtype, -0.0)
+        return _call(builder, "llvm.vector.reduce.fadd", vector, zero.type, [zero, args[0]], ("reassoc",))
+
+    return vector.dtype(vector), build
+
+
+@intrinsic
+def where_above(typer: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
+    """`yes` in the lanes where left > right, else `no`. All but `left` may be numbers."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, then, otherwise = (_spread(context, builder, *pair, left) for pair in zip(args, signature.args))
+        return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
+
+    return left(left, right, yes, no), build
+
+
+def _unary(name: str) -> Any:
+    def typed(typer: Any, vector: Any) -> Any:
+        return vector(vector), lambda _, builder, __, args: _call(builder, name, vector, args[0].type, [args[0]])
+
+    return intrinsic(typed)
+
+
+def _binary(function: Callable[..., Any], emit: Callable[[Any, Any, Any], Any]) -> None:
+    @type_callable(function)
+    def typed(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) else b if isinstance(b, Vector) else None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return emit(builder, *(_spread(context, builder, *p, signature.return_type) for p in zip(args, signature.args)))
+
+    for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
+        lower_builtin(function, *operands)(build)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    """The larger in each lane; `b` where either is NaN."""
+    raise TypeError("only compiled loops have vectors")
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """The smaller in each lane; `b` where either is NaN."""
+    raise TypeError("only compiled loops have vectors")
+
+
+def _arithmetic(instruction: str) -> Callable[[Any, Any, Any], Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+
+
+sqrt, absolute = _unary("llvm.sqrt"), _unary("llvm.fabs")
+_binary(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_binary(minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _binary(getattr(operator, _name), _arithmetic(_instruction))
+    _binary(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
