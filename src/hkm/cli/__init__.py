@@ -1,0 +1,40 @@
+"""The command line: arguments and terminal output. Commands import what is slow only when they run."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+import hkm
+from hkm.cli.terminal import plain_messages
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        with plain_messages():
+            return super().invoke(ctx)
+
+
+# Rich's help pages alone would take longer than everything else in `hkm --help`.
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"hkm {hkm.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(version: bool = typer.Option(False, "--version", callback=_print_version, help="Print the version.")) -> None:
+    """Accurate, invariant models of images, signals and tables, in seconds and with no tuning."""
+
+
+def main() -> None:
+    app(prog_name="hkm")

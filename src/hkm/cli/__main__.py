@@ -1,0 +1,3 @@
+from hkm.cli import main
+
+main()

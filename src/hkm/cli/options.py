@@ -1,0 +1,27 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
+DataPaths = Annotated[list[Path], Argument(metavar="DATA...", help="Folders or files of data.", show_default=False)]
+
+Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Budget for working arrays, such as 2GB.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files, such as cp1252.")]
+
+_TABLES = "Tables: "
+KeepNa = Annotated[bool, Option("--keep-na", help=_TABLES + "NA and its like are text, not missing values.")]
+Decimal = Annotated[str | None, Option(metavar="MARK", help=_TABLES + "the decimal mark, . or , where it is unclear.")]
+DayFirst = Annotated[
+    bool | None,
+    Option("--day-first/--month-first", help=_TABLES + "how to read dates such as 01/02/2024.", show_default=False),
+]
+Header = Annotated[
+    bool | None,
+    Option("--header/--no-header", help=_TABLES + "whether a row names the columns.", show_default=False),
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help=_TABLES + "the sheet of a workbook.")]

@@ -1,0 +1,96 @@
+"""Results go to standard output; progress, notes and failures go to standard error, one plain line each."""
+
+import json
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NoReturn
+
+import typer
+
+from hkm.runtime.errors import InputError
+from hkm.runtime.resources import Resources, resources
+
+MISTAKE, FAILURE, INTERRUPTED, PIPE_CLOSED = 2, 1, 130, 141
+
+
+def working(threads: int | None, memory: str | None) -> AbstractContextManager[Resources]:
+    """The resources of a command, with progress bars if someone is watching."""
+    return resources(threads=threads, memory=memory, progress=sys.stderr.isatty())
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def printable(text: object) -> str:
+    """One line in which users' text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
+
+
+def print_facts(facts: Mapping[str, object]) -> None:
+    """Labelled lines, with the values aligned."""
+    width = max(map(len, facts), default=0)
+    for label, fact in facts.items():
+        print(printable(f"{label:{width}}  {fact}"))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """Columns, the first aligned to the left and the others to the right."""
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    for first, *others in cells:
+        print("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+
+
+def print_json(tree: Any) -> None:
+    print(json.dumps(_plain(tree), indent=2, allow_nan=False))
+
+
+def _plain(tree: Any) -> Any:
+    if hasattr(tree, "tolist"):
+        tree = tree.tolist()
+    if isinstance(tree, Mapping):
+        return {str(key): _plain(part) for key, part in tree.items()}
+    if isinstance(tree, list | tuple):
+        return [_plain(part) for part in tree]
+    if isinstance(tree, float):
+        return tree if math.isfinite(tree) else None
+    return tree if tree is None or isinstance(tree, int | str) else str(tree)
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Turn warnings and every failure that is not a bug into one line, and failures into an exit status."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: say(f"Warning: {message}")  # type: ignore[assignment]
+            yield
+        sys.stdout.flush()
+    except InputError as error:
+        _stop(f"Error: {error}", MISTAKE)
+    except BrokenPipeError:
+        _drop_output()
+        raise typer.Exit(PIPE_CLOSED) from None
+    except OSError as error:
+        if error.filename is None:
+            _drop_output()
+        _stop(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.", MISTAKE)
+    except MemoryError:
+        _stop("Error: out of memory. Give a smaller --memory, such as 1GB, or use less data.", FAILURE)
+    except KeyboardInterrupt:
+        _stop("Interrupted.", INTERRUPTED)
+
+
+def _drop_output() -> None:
+    """Python flushes standard output as it exits, and would report the failure a second time."""
+    if sys.stdout is sys.__stdout__:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _stop(message: str, status: int) -> NoReturn:
+    say(message)
+    raise typer.Exit(status)
