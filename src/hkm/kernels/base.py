@@ -88,6 +88,20 @@ class Kernel(BaseEstimator):
                 K[columns, rows] = block.T
         return K
 
+    def times(self, A: Any, B: Any, V: np.ndarray, *, label: str | None = None) -> np.ndarray:
+        """`matrix(A, B) @ V` in float64, for `V` of shape (len(B),) or (len(B), k), without holding the matrix."""
+        side = self.tile_size(B)
+        parts = [(B[span], V[span].astype(np.float32), V[span]) for span in spans(len(B), side)]
+
+        def work(rows: slice) -> np.ndarray:
+            batch, total = A[rows], np.zeros((rows.stop - rows.start, *V.shape[1:]))
+            for others, single, double in parts:
+                block = self.block(batch, others)
+                total += block @ (single if block.dtype == np.float32 else double)
+            return total
+
+        return stack_tiles(work, (len(A), *V.shape[1:]), side, dtype=np.float64, label=label)
+
     def self_block(self, A: Any) -> np.ndarray:
         """`block(A, A)`, exactly symmetric. A dear kernel overrides this to compute only half."""
         block = self.block(A, A)
@@ -107,6 +121,11 @@ def check_kernel(given: Any) -> Kernel:
     if not isinstance(given, Kernel):
         raise InputError(f"kernel must be one from hkm.kernels, such as Gaussian(1.0); got {given!r:.80}.")
     return given
+
+
+def check_widths(A: np.ndarray, B: np.ndarray) -> None:
+    if A.shape[1] != B.shape[1]:
+        raise InputError(f"A kernel compares inputs of one size; these hold {A.shape[1]} and {B.shape[1]} numbers.")
 
 
 def _as_kernel(other: Any) -> Kernel:

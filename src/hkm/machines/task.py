@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
+from sklearn.metrics import r2_score
 
 from hkm.runtime.codec import stored
 
@@ -37,6 +38,26 @@ class Task:
     def __getitem__(self, rows: slice | np.ndarray) -> "Task":
         weights, groups = (None if part is None else part[rows] for part in (self.weights, self.groups))
         return Task(self.targets[rows], self.classify, weights, groups)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    def split(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted rows to keep, and about `count` drawn rows to hold out, in whole groups. Neither part is empty."""
+        groups = np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        sizes = np.bincount(groups)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        order = order[np.argsort(sizes[order] > max(count, len(self) // 2), kind="stable")]
+        taken = 1 + np.argmin(np.abs(np.cumsum(sizes[order[:-1]]) - count))
+        held = np.isin(groups, order[:taken])
+        return np.flatnonzero(~held), np.flatnonzero(held)
+
+    def score(self, scores: np.ndarray) -> float:
+        """The weighted accuracy for classes, else R² averaged over the outputs."""
+        if self.classify:
+            return float(np.average(scores.argmax(axis=1) == self.targets.argmax(axis=1), weights=self.weights))
+        return float(r2_score(self.targets, scores, sample_weight=self.weights)) if len(self) > 1 else 0.0
 
     def loss(self, scores: np.ndarray) -> float:
         """The mean of `losses`, by which every setting is chosen."""

@@ -1,0 +1,41 @@
+"""What every ridge solver returns, and predictions from it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hkm.kernels.base import Kernel
+from hkm.machines.task import LeftOut
+from hkm.runtime.codec import stored
+from hkm.runtime.source import Source
+from hkm.runtime.tiles import rows_per_tile, stack_tiles
+
+
+@stored
+@dataclass(frozen=True)
+class Solution:
+    """The minimiser of Σ w_i |y_i - f(x_i) - intercept|² + alpha |f|².
+
+    `coef` has a column per output, and a row per feature or per input in the kernel's sum. A kernel solver puts those
+    inputs in `centers`. `loss` is the task's loss on the `left_out` scores, and `solver` names the method.
+    """
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    alpha: float
+    left_out: LeftOut
+    loss: float
+    solver: str
+    centers: np.ndarray | None = None
+
+    def predict(self, rows: Source, *, label: str | None = None) -> np.ndarray:
+        """Float64 scores for rows of features, or of kernel values against the training inputs."""
+        shape, size = (len(rows), len(self.intercept)), rows_per_tile(8 * len(self.coef))
+        return stack_tiles(
+            lambda span: rows[span] @ self.coef + self.intercept, shape, size, dtype=np.float64, label=label
+        )
+
+    def predict_kernel(self, kernel: Kernel, X: Any, *, label: str | None = None) -> np.ndarray:
+        """Float64 scores for the inputs `X`, given the kernel that this was solved with."""
+        return kernel.times(kernel.prepare(X), kernel.prepare(self.centers), self.coef, label=label) + self.intercept
