@@ -1,0 +1,151 @@
+"""Drawing templates and fitting whitening: from any network to one in which every array is given."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod, sqrt
+
+import numpy as np
+
+from hkm.features.kmeans import kmeans
+from hkm.features.orbits import turns_axes
+from hkm.features.patches import count_positions, normalise, windows
+from hkm.features.plan import plan
+from hkm.features.whitening import inverse_root, moments
+from hkm.layers import HW, Conv, Dense, Group, Network, PatchNorm
+from hkm.layers.base import Layer, Shape, chain_shape
+from hkm.layers.groups import as_group
+from hkm.layers.linear import Templated, Windowed
+from hkm.layers.structure import Branching, walk
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.errors import InputError
+from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.source import Source
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+
+SAMPLED_ITEMS = 256
+SAMPLED_PATCHES = 16_000
+
+
+def fit_network(network: Network, items: Source, width: int, rng: np.random.Generator) -> Network:
+    """`network` with all its templates, biases and whitening matrices drawn or fitted on `items`."""
+    network.shapes(items.shape[1:], width=width)
+    group = None if network.group is None else as_group(network.group)
+    with blas_threads(1):  # the matrices are small, and so no bit depends on the thread count
+        return replace(network, layers=_Fitter(items, width, group, rng).chain((), network.layers))
+
+
+class _Fitter:
+    """In each method `before` is the list of fitted layers that leads from the input to the layer at hand."""
+
+    def __init__(self, items: Source, width: int, group: Group | None, rng: np.random.Generator) -> None:
+        self.items, self.width, self.group, self.rng = items, width, group, rng
+        self.drawn: dict[int, np.ndarray] = {}
+        self.raw_patches: tuple[PatchNorm, np.ndarray] | None = None
+
+    def chain(self, before: Sequence[Layer], layers: Sequence[Layer]) -> list[Layer]:
+        fitted: list[Layer] = []
+        for layer in layers:
+            fitted.append(self._layer((*before, *fitted), layer))
+        return fitted
+
+    def _layer(self, before: Sequence[Layer], layer: Layer) -> Layer:
+        shape = chain_shape(before, self.items.shape[1:], self.width)
+        if isinstance(layer, Branching):
+            return replace(layer, branches=[self.chain(before, branch) for branch in layer.branches])  # type: ignore[type-var]
+        if isinstance(layer, PatchNorm) and layer.matrix is None:
+            return self._whitening(before, layer, layer.patch_shape(shape))
+        if isinstance(layer, HW):
+            return replace(layer, linear=self._templates(before, layer.linear, layer.patch_shape(shape)))
+        if isinstance(layer, Conv | Dense):
+            return self._templates(before, layer, layer.patch_shape(shape) if isinstance(layer, Conv) else shape[-1:])
+        return layer
+
+    def _templates(self, before: Sequence[Layer], layer: Conv | Dense, patch: Shape) -> Conv | Dense:
+        count, templates, bias = layer.count(patch, self.width), layer.templates, layer.bias
+        if isinstance(templates, str):
+            _check_room(layer, 16 * count * prod(patch))
+            if templates == "gaussian":
+                drawn = self.rng.standard_normal((count, prod(patch)), np.float32) / sqrt(prod(patch))
+            else:
+                drawn = self._from_data(self._inputs(before, layer, patch, count), count, templates == "kmeans")
+            templates = (layer.w_std * drawn).astype(np.float32).reshape(count, *patch)
+        if bias is None and layer.b_std > 0:
+            bias = layer.b_std * self.rng.standard_normal(count, np.float32)
+        return replace(layer, templates=templates, bias=bias)
+
+    def _from_data(self, patches: np.ndarray, count: int, cluster: bool) -> np.ndarray:
+        """Unit vectors along cluster centres, or along patches drawn in proportion to their squared norm."""
+        if cluster:
+            chosen = kmeans(patches, count, self.rng)
+        else:
+            squares = np.einsum("ij,ij->i", patches, patches, dtype=np.float64) + 1e-200
+            chosen = patches[
+                self.rng.choice(len(patches), count, replace=count > len(patches), p=squares / squares.sum())
+            ]
+        norms = np.linalg.norm(chosen.astype(np.float64), axis=1, keepdims=True)
+        return chosen / np.where(norms > 0, norms, 1)
+
+    def _inputs(self, before: Sequence[Layer], layer: Templated, patch: Shape, count: int) -> np.ndarray:
+        """A sample of the vectors that the layer's templates will meet."""
+        wanted = max(SAMPLED_PATCHES, 4 * count)
+        if isinstance(layer, Conv):
+            return self._sample(before, layer, wanted)
+        if before and self.raw_patches is not None and self.raw_patches[0] is before[-1]:
+            return normalise(*self.raw_patches)
+        return self._sample(before, Conv(1) if len(patch) == 1 else None, wanted)
+
+    def _whitening(self, before: Sequence[Layer], layer: PatchNorm, patch: Shape) -> PatchNorm:
+        depth = prod(patch)
+        _check_room(layer, 48 * depth**2)
+        patches = self._sample(before, layer, SAMPLED_PATCHES)
+        group = self.group if self.group is not None and self.group.rigid else None
+        if group is not None and turns_axes(group, len(patch) - 1) and patch[0] != patch[1]:
+            group = None
+        if any(isinstance(earlier, Templated | PatchNorm) for earlier in walk(before)):
+            group = None  # the channels no longer just follow the positions around
+        mean, covariance = moments(patches, patch, group)
+        matrix = np.eye(depth) - (layer.center and depth > 1) / depth
+        if layer.whiten is not None:
+            matrix = matrix @ inverse_root(matrix @ covariance @ matrix, layer.whiten)
+        spread = sqrt(max(np.sum(matrix * (covariance @ matrix)), 0))
+        matrix /= spread if spread > 1e-6 * sqrt(np.sum(matrix**2) * np.mean(mean**2)) else 1
+        fitted = replace(layer, mean=mean.astype(np.float32), matrix=matrix.astype(np.float32))
+        self.raw_patches = (fitted, patches)
+        return fitted
+
+    def _sample(self, before: Sequence[Layer], window: Windowed | None, wanted: int) -> np.ndarray:
+        """About `wanted` patches of what `before` gives; with no window, or no positions, whole outputs."""
+        compute = plan(Network(before), self.items.shape[1:])
+        axes = window.axes(compute.shape) if window is not None and len(compute.shape) > 1 else None
+        positions = count_positions(axes) if axes else 1
+        depth = compute.shape[-1] * prod(axis.size for axis in axes) if axes else prod(compute.shape)
+        wanted = min(wanted, max(1, current().memory // (32 * depth)))
+        items = self._some_items(max(SAMPLED_ITEMS, -(-wanted // positions)))
+        each = min(positions, -(-wanted // len(items)))
+        chosen = np.array([self.rng.choice(positions, each, replace=False) for _ in items]) if axes else None
+
+        def work(span: slice) -> np.ndarray:
+            maps = compute(items[span])
+            return (maps if axes is None or chosen is None else windows(maps, axes, chosen[span])).reshape(-1, depth)
+
+        return np.concatenate(list(map_tiles(work, spans(len(items), rows_per_tile(compute.peak, most=32)))))
+
+    def _some_items(self, count: int) -> np.ndarray:
+        """A sample of the inputs, each under a random element of the group. It is read once."""
+        count = min(count, len(self.items), max(1, current().memory // (16 * prod(self.items.shape[1:]))))
+        if count not in self.drawn:
+            rows = np.sort(self.rng.choice(len(self.items), count, replace=False))
+            items = np.array(self.items[rows], np.float32)
+            if self.group is not None:
+                for row, element in enumerate(self.rng.integers(self.group.order(items.shape[1:]), size=count)):
+                    items[row] = self.group.act(items[row : row + 1], element)[0].copy()
+            self.drawn[count] = items
+        return self.drawn[count]
+
+
+def _check_room(layer: Layer, size: int) -> None:
+    if size > current().memory:
+        raise InputError(
+            f"{layer!r} needs {format_bytes(size)} for its input. Pool first, use a smaller width or window, or "
+            "allow more with hkm.resources(memory=...)."
+        )

@@ -1,0 +1,236 @@
+"""From a network whose templates are all given to the steps that compute it."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from hkm.features import steps
+from hkm.features.match import Match, fused_form
+from hkm.features.orbits import permutations, turns_axes
+from hkm.features.steps import Step
+from hkm.layers import HW, Add, Conv, Dense, Flatten, GlobalPool, Group, Network, PatchNorm
+from hkm.layers.base import Layer, PlainLayer, Shape
+from hkm.layers.groups import as_group
+from hkm.layers.linear import Templated, Windowed
+from hkm.layers.modes import is_linear
+from hkm.layers.pooling import BoxPooling, Pooling
+from hkm.layers.structure import Branching
+from hkm.layers.windows import Axis
+from hkm.runtime.errors import InputError
+from hkm.runtime.source import Source
+from hkm.runtime.tiles import rows_per_tile, stack_tiles
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Steps from a batch of inputs to outputs of `shape`. `peak` is the bytes per input of the largest array."""
+
+    steps: Sequence[Step]
+    shape: Shape
+    peak: int
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        """The outputs, computed on the calling thread, a cache's worth of items at a time."""
+        rows = rows_per_tile(self.peak, ideal_bytes=4e6)
+        out = np.empty((len(batch), *self.shape), np.float32)
+        for start in range(0, len(batch), rows):
+            out[start : start + rows] = steps.run(self.steps, np.asarray(batch[start : start + rows], np.float32))
+        return out
+
+    def map(self, items: Source, *, label: str | None = None) -> np.ndarray:
+        """The outputs for all of `items`, in tiles."""
+        rows = rows_per_tile(self.peak, ideal_bytes=8e6, most=32 if len(items.shape) > 2 else 1024)
+        shape = (len(items), *self.shape)
+        return stack_tiles(lambda span: self(items[span]), shape, rows, label=label, tile_bytes=4 * self.peak)
+
+
+def plan(network: Network, shape: Shape) -> Plan:
+    """Plan a fitted network for inputs of `shape`."""
+    final = [shape, *network.shapes(shape)][-1]
+    group = None if network.group is None else as_group(network.group)
+    shared = group if group is not None and group.rigid and len(shape) > 1 else None
+    planner = _Planner(shape, shared, 1)
+    chain = planner.follow(network.layers)
+    if shared is not None:
+        chain.append(partial(steps.contract, shared.order(shape)))
+    elif group is not None:
+        chain = [partial(steps.average_passes, group, chain)]
+    return Plan(chain, final, planner.peak)
+
+
+class _Planner:
+    """Plans one list of layers. While the layers commute with `group`, one copy of the input stands for all its
+    transforms; at the first that does not, the batch grows to `copies` rows per input and `group` becomes None."""
+
+    def __init__(self, shape: Shape, group: Group | None, copies: int) -> None:
+        self.shape, self.group, self.copies = shape, group, copies
+        self.peak = 4 * prod(shape) * copies
+        self.steps: list[Step] = []
+        self.waiting: deque[Layer] = deque()
+
+    def follow(self, layers: Sequence[Layer]) -> list[Step]:
+        self.waiting.extend(layers)
+        while self.waiting:
+            self._layer(self.waiting.popleft())
+        self._expand()
+        return self.steps
+
+    def _add(self, step: Step, shape: Shape, *, scratch: int = 0) -> None:
+        self.steps.append(step)
+        self.shape = shape
+        self.peak = max(self.peak, 4 * self.copies * max(prod(shape), scratch))
+
+    def _expand(self) -> None:
+        if self.group is not None:
+            group, self.group, self.copies = self.group, None, self.group.order(self.shape)
+            self._add(partial(steps.expand, group), self.shape)
+
+    def _next(self) -> Layer | None:
+        return self.waiting[0] if self.waiting else None
+
+    def _layer(self, layer: Layer) -> None:
+        if isinstance(layer, PlainLayer):
+            if isinstance(layer, Flatten):
+                self._expand()
+            self._add(layer, layer.output_shape(self.shape, 0))
+        elif isinstance(layer, Pooling):
+            self._pooling(layer)
+        elif isinstance(layer, Branching):
+            self._branches(layer)
+        elif isinstance(layer, HW):
+            self._module(layer)
+        elif isinstance(layer, PatchNorm):
+            self._patches(layer)
+        elif isinstance(layer, Dense) and len(self.shape) == 1:
+            weights = np.array(layer.templates, np.float32).T
+            bias = np.array(0 if layer.bias is None else layer.bias, np.float32)
+            self._add(partial(steps.affine, weights, bias), weights.shape[1:])
+        elif isinstance(layer, Conv | Dense):
+            self._match(layer if isinstance(layer, Conv) else Conv(1), layer)
+        else:
+            raise InputError(f"{layer!r} has no finite reading.")
+
+    def _pooling(self, layer: Pooling) -> None:
+        shape = layer.output_shape(self.shape, 0)
+        if not (len(shape) > 1 and self._commutes(layer.weights(self.shape))):
+            self._expand()
+        if is_linear(layer.mode):
+            self._add(partial(steps.pool_linearly, steps.compact(layer.weights(self.shape))), shape)
+        else:
+            assert isinstance(layer, BoxPooling)
+            axes = layer.axes(self.shape)
+            scratch = self.shape[-1] * prod(axis.out * axis.size for axis in axes)
+            self._add(partial(steps.pool_windows, layer, axes), shape, scratch=scratch)
+        self._add(partial(steps.reshape, shape), shape)
+
+    def _commutes(self, matrices: Sequence[sparse.csr_array]) -> bool:
+        """Whether a pooling commutes with the group that is still waiting."""
+        if self.group is None:
+            return False
+        pairs = [(matrix, matrix[::-1][:, ::-1]) for matrix in matrices]
+        pairs += [(matrices[0], matrices[1])] if turns_axes(self.group, len(matrices)) else []
+        return all(a.shape == b.shape and abs(a - b).max() < 1e-12 for a, b in pairs)
+
+    def _branches(self, layer: Branching) -> None:
+        planners = [_Planner(self.shape, self.group, self.copies) for _ in layer.branches]
+        chains = [planner.follow(branch) for planner, branch in zip(planners, layer.branches)]
+        self.group, self.copies = None, planners[0].copies
+        self.peak = max(self.peak, *(planner.peak for planner in planners))
+        join = steps.add if isinstance(layer, Add) else steps.concatenate
+        self._add(partial(join, chains), layer.output_shape(self.shape, 0))
+
+    def _module(self, layer: HW) -> None:
+        self._expand()
+        group, patch, linear = as_group(layer.group), layer.patch_shape(self.shape), layer.linear
+        order, templates = group.order(patch), np.reshape(linear.templates, (-1, *patch))
+        if isinstance(linear, Dense):  # <x, g t> runs over the same values as <g x, t>
+            self._add(partial(steps.orbit_as_positions, group), (order, prod(patch)))
+            flat = replace(linear, templates=templates.reshape(len(templates), -1))
+            self.waiting.extendleft([GlobalPool(mode=layer.pool), layer.activation, flat])
+            return
+        orbit = group.orbit(templates).swapaxes(0, 1).reshape(-1, *patch)
+        bias = None if linear.bias is None else np.tile(linear.bias, order)
+        parts: list[Layer] = [replace(linear, width=None, templates=orbit, bias=bias), layer.activation]
+        if is_linear(layer.pool) and _is_linear_pooling(self._next()):  # the two commute, and this one fuses
+            parts.append(self.waiting.popleft())
+        self.waiting.extendleft(reversed([*parts, _OrbitPool(order, layer.pool)]))
+
+    def _patches(self, layer: PatchNorm) -> None:
+        if isinstance(following := self._next(), Dense):
+            self.waiting.popleft()
+            self._match(layer, following)
+            return
+        self._expand()
+        self._add(partial(steps.normalised_patches, layer, layer.axes(self.shape)), layer.output_shape(self.shape, 0))
+
+    def _match(self, window: Windowed, linear: Templated) -> None:
+        """Fuse a window and its templates with as much of what follows as the compiled loop can do."""
+        axes, norm = window.axes(self.shape), window if isinstance(window, PatchNorm) else None
+        if not self._shares_patches(axes, norm):
+            self._expand()
+        activation = self.waiting.popleft() if self.waiting and fused_form(self._next()) else None
+        maps = (*(axis.out for axis in axes), len(linear.templates))
+        maps = activation.output_shape(maps, 0) if activation else maps
+        pooling = self._next()
+        cuts = [np.arange(axis.out + 1) for axis in axes]
+        if fused := isinstance(pooling, Pooling) and is_linear(pooling.mode):
+            cuts = _cuts(pooling.weights(maps), self.group)
+        match = Match(axes, self.shape[-1], norm, linear, activation, cuts, self.group)
+        self.group, self.copies = None, self.copies * match.order
+        self._add(match, match.shape)
+        if fused and isinstance(pooling, Pooling):
+            self.waiting.popleft()
+            rest = [matrix[:, edges[:-1]] for matrix, edges in zip(pooling.weights(maps), cuts)]
+            shape = pooling.output_shape(maps, 0)
+            self._add(partial(steps.pool_linearly, steps.compact(rest)), shape)
+            self._add(partial(steps.reshape, shape), shape)
+
+    def _shares_patches(self, axes: Sequence[Axis], norm: PatchNorm | None) -> bool:
+        """Whether the patches of a transformed input are the transformed patches of the input."""
+        if self.group is None or not all(axis.centred for axis in axes):
+            return False
+        if turns_axes(self.group, len(axes)) and axes[0] != axes[1]:
+            return False
+        if norm is None or norm.mean is None or norm.matrix is None:
+            return True
+        moves = permutations(self.group, norm.patch_shape(self.shape))
+        return all(
+            _alike(norm.mean, norm.mean[move]) and _alike(norm.matrix, norm.matrix[np.ix_(move, move)])
+            for move in moves
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _OrbitPool(PlainLayer):
+    order: int
+    mode: Any
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        return (*shape[:-1], shape[-1] // self.order)
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return steps.pool_orbits(self.order, self.mode, batch)
+
+
+def _is_linear_pooling(layer: Layer | None) -> bool:
+    return isinstance(layer, Pooling) and is_linear(layer.mode)
+
+
+def _alike(a: np.ndarray, b: np.ndarray) -> bool:
+    return bool(np.abs(a - b).max() <= 1e-6 * np.abs(a).max())
+
+
+def _cuts(matrices: Sequence[sparse.csr_array], group: Group | None) -> list[np.ndarray]:
+    """On each axis, the edges of the runs of cells that a pooling treats alike; made symmetric under `group`."""
+    cuts = []
+    for matrix in matrices:
+        length = matrix.shape[1]
+        edges = np.union1d([0, length], 1 + (matrix[:, 1:] - matrix[:, :-1]).nonzero()[1])
+        cuts.append(edges if group is None else np.union1d(edges, length - edges))
+    return [np.union1d(*cuts)] * 2 if group is not None and turns_axes(group, len(cuts)) else cuts

@@ -1,0 +1,91 @@
+"""The finite reading of a network, as a scikit-learn transformer."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.features.fitting import fit_network
+from hkm.features.inputs import check_items
+from hkm.features.plan import Plan, plan
+from hkm.layers.base import DEFAULT_WIDTH
+from hkm.layers.linear import MAX_WIDTH
+from hkm.layers.network import Network, check_network
+from hkm.runtime.arrays import generator
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_count
+
+_KEPT_TYPES = (np.float32, np.float64, np.uint8, np.uint16)
+
+
+@stored
+class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The outputs of `network` with finitely many templates, as rows of float32.
+
+    `width` is the number of templates in layers that have none of their own. `normalize` divides by the root of
+    the number of columns, so that with Gaussian templates F @ F.T tends to the network's exact kernel. `fit` draws
+    the templates, and `network_` is the network with all of them given.
+
+    >>> from hkm.layers import Conv, GlobalPool, Relu
+    >>> network = Network([Conv(3), Relu(), GlobalPool()], group="d4")
+    >>> NetworkFeatures(network, width=64).fit_transform(np.ones((5, 8, 8, 3))).shape
+    (5, 64)
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        *,
+        width: int = DEFAULT_WIDTH,
+        normalize: bool = True,
+        input_shape: Sequence[int] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.network = network
+        self.width = width
+        self.normalize = normalize
+        self.input_shape = input_shape
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None) -> "NetworkFeatures":
+        network, width = check_network(self.network), check_count("width", self.width, most=MAX_WIDTH)
+        X = check_items(self, X, reset=True, dtype=_KEPT_TYPES)
+        shape = network.item_shape(X.shape, self.input_shape)
+        self.network_ = fit_network(network, X.reshape(-1, *shape), width, generator(self.random_state))
+        self.input_shape_ = shape
+        vars(self).pop("_plan", None)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = check_items(self, X, reset=False, dtype=_KEPT_TYPES)
+        shape = self.input_shape_
+        if X.shape[1:] not in (shape, (prod(shape),)) and (*X.shape[1:], 1) != shape:
+            raise InputError(f"These features were fitted on items of shape {shape}; got {X.shape[1:]}.")
+        features = self._plan.map(X.reshape(-1, *shape), label="Features").reshape(len(X), -1)
+        if not (np.isfinite(features.min()) and np.isfinite(features.max())):
+            raise InputError("The features overflow float32. Scale the input down, or lower w_std.")
+        if self.normalize:
+            features /= sqrt(features.shape[1])
+        return features
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan(self.network_, self.input_shape_)
+
+    @property
+    def _n_features_out(self) -> int:
+        return prod(self._plan.shape)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in super().__getstate__().items() if name != "_plan"}
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

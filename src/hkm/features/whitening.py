@@ -1,0 +1,94 @@
+"""Whitening that commutes with a group: moments are averaged over it, and the symmetric root is taken."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.features.inputs import check_items
+from hkm.layers import Group
+from hkm.layers.base import Shape
+from hkm.layers.groups import as_group
+from hkm.layers.network import check_shape
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
+
+
+def moments(rows: np.ndarray, shape: Shape, group: Group | None) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of `rows`, which are flattened items of `shape`, and of all their transforms."""
+
+    def moved(vectors: np.ndarray, element: int) -> np.ndarray:
+        return group.act(vectors.reshape(-1, *shape), element).reshape(vectors.shape) if group else vectors
+
+    order = group.order(shape) if group else 1
+    plain_mean = rows.mean(axis=0, dtype=np.float64)
+    mean = sum(moved(plain_mean, element) for element in range(order)) / order
+    plain, covariance = np.zeros((2, len(mean), len(mean)))
+    for span in spans(len(rows), 2048):
+        centred = rows[span] - mean
+        plain += centred.T @ centred
+    for element in range(order):
+        covariance += moved(moved(plain, element).T, element)
+    return mean, covariance / (order * len(rows))
+
+
+def inverse_root(covariance: np.ndarray, shrink: float) -> np.ndarray:
+    """(C + shrink * mean eigenvalue)^(-1/2), the symmetric root."""
+    spectrum, vectors = linalg.eigh(covariance, driver="evd")
+    spectrum = np.maximum(spectrum, 0)
+    return (vectors / np.sqrt(spectrum + (shrink * spectrum.mean() or 1.0))) @ vectors.T
+
+
+@stored
+class ZCA(TransformerMixin, BaseEstimator):
+    """Whiten whole inputs, keeping their shape, so that transforming by `group` before or after is the same.
+
+    `shrink` is the share of the mean eigenvalue that is added to all. `input_shape` is for flattened rows, and for
+    3-D data that are signals rather than grey images.
+    """
+
+    def __init__(self, *, group: str | Group | None = None, shrink: float = 0.1, input_shape: Any = None) -> None:
+        self.group = group
+        self.shrink = shrink
+        self.input_shape = input_shape
+
+    def fit(self, X: Any, y: Any = None) -> "ZCA":
+        shrink = check_number("shrink", self.shrink, above=0)
+        group = None if self.group is None else as_group(self.group)
+        X = check_items(self, X, reset=True)
+        size = X[0].size
+        shape = (*X.shape[1:], 1) if X.ndim == 3 and "reverse" not in (group.factors if group else ()) else X.shape[1:]
+        shape = shape if self.input_shape is None else check_shape(self.input_shape)
+        if np.prod(shape) != size:
+            raise InputError(f"input_shape is {shape}, but the items have shape {X.shape[1:]}.")
+        if 40 * size**2 > current().memory:
+            raise InputError(
+                f"Whitening inputs of {size:,} numbers needs {format_bytes(40 * size**2)}. Shrink them, whiten "
+                "patches with PatchNorm, or allow more with hkm.resources(memory=...)."
+            )
+        with blas_threads():
+            self.mean_, covariance = moments(X.reshape(len(X), size), shape, group)
+            self.matrix_ = inverse_root(covariance, shrink)
+        self.item_shape_ = X.shape[1:]
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = check_items(self, X, reset=False)
+        if X.shape[1:] != self.item_shape_:
+            raise InputError(f"This ZCA was fitted on items of shape {self.item_shape_}; got {X.shape[1:]}.")
+        flat = X.reshape(len(X), -1)
+        rows = rows_per_tile(8 * flat.shape[1], most=256)
+        white = stack_tiles(lambda span: (flat[span] - self.mean_) @ self.matrix_, flat.shape, rows, dtype=X.dtype)
+        return white.reshape(X.shape)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
