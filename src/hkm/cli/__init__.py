@@ -1,11 +1,19 @@
 """The command line: arguments and terminal output. Commands import what is slow only when they run."""
 
+import io
+import logging
+import sys
 from typing import Any
 
 import typer
 from typer.core import TyperGroup
 
 import hkm
+from hkm.cli.demo import demo
+from hkm.cli.describe import info
+from hkm.cli.evaluate import evaluate
+from hkm.cli.fit import fit
+from hkm.cli.predict import predict
 from hkm.cli.terminal import plain_messages
 
 
@@ -36,5 +44,15 @@ def _top(version: bool = typer.Option(False, "--version", callback=_print_versio
     """Accurate, invariant models of images, signals and tables, in seconds and with no tuning."""
 
 
+app.command()(demo)
+app.command()(fit)
+app.command()(predict)
+app.command()(evaluate)
+app.command()(info)
+
+
 def main() -> None:
+    logging.getLogger("tifffile").disabled = True  # what matters of its complaints is in our errors
+    if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, and a file's name keeps its bytes
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     app(prog_name="hkm")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
-DataPaths = Annotated[list[Path], Argument(metavar="DATA...", help="Folders or files of data.", show_default=False)]
+DataPaths = Annotated[list[Path], Argument(metavar="DATA", help="Folders or files of data.", show_default=False)]
 
 Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Budget for working arrays, such as 2GB.")]

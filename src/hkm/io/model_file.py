@@ -18,7 +18,7 @@ from hkm.runtime.errors import InputError
 FORMAT = 1
 
 # Importing these registers every class that a file may name.
-_PACKAGES = ("hkm.auto", "hkm.density", "hkm.features", "hkm.kernels", "hkm.machines")
+_PACKAGES = ("hkm.auto", "hkm.density", "hkm.features", "hkm.io.data", "hkm.kernels", "hkm.machines")
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:

@@ -1,0 +1,71 @@
+"""`hkm info`, and the description of a model that `fit` prints too."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import hkm
+from hkm.cli.options import Json, ModelPath
+from hkm.cli.terminal import print_facts, print_json, printable
+from hkm.runtime.resources import format_bytes
+
+
+def info(model: ModelPath, as_json: Json = False) -> None:
+    """Describe a model, and say whether its file holds training examples."""
+    estimator = hkm.load(model)
+    facts, size = description(estimator), model.stat().st_size
+    if as_json:
+        print_json({**facts, "file": model, "bytes": size})
+        return
+    holds = {
+        True: "yes, as they are or as features; share the file as you would the data",
+        False: "no",
+        None: "possibly; share the file as you would the data",
+    }
+    print_description(
+        facts, {"Holds examples": holds[facts["holds_examples"]], "File": f"{model}, {format_bytes(size)}"}
+    )
+    if facts["network"] is not None:
+        print("", *map(printable, facts["network"].splitlines()), sep="\n")
+
+
+def description(model: Any) -> dict[str, Any]:
+    """What any estimator can tell of itself. What it cannot is None."""
+    reading = getattr(model, "reading_", None)
+    symmetry, network = getattr(model, "symmetry_", None), getattr(model, "network_", None)
+    task = "classification" if hasattr(model, "classes_") else "regression" if hasattr(model, "predict") else None
+    return {
+        "estimator": type(model).__name__,
+        "parameters": model.get_params(deep=False) if not hasattr(model, "kind_") else None,
+        "task": task,
+        "kind": getattr(model, "kind_", None),
+        "examples": getattr(model, "n_examples_", None),
+        "classes": getattr(model, "classes_", None),
+        "targets": getattr(reading, "targets", None) or None,
+        **{name: getattr(reading, name, None) for name in ("rate", "window", "hop", "nodata")},
+        "symmetry": None if symmetry is None else str(symmetry),
+        "choices": getattr(model, "choices_", {}),
+        "validation_score": getattr(model, "validation_score_", None),
+        "holds_examples": getattr(model, "holds_examples_", None),
+        "network": None if network is None else str(network),
+    }
+
+
+def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> None:
+    from hkm.runtime.names import listed
+
+    classes, score = facts["classes"], facts["validation_score"]
+    parameters = ", ".join(f"{name}={value!r:.60}" for name, value in (facts["parameters"] or {}).items())
+    lines = {
+        "Model": facts["estimator"] + (f" for {facts['kind']} data" if facts["kind"] else f"({parameters})"),
+        "Examples": facts["examples"] and f"{facts['examples']:,}",
+        "Target": facts["targets"] and listed(facts["targets"]),
+        "Classes": None if classes is None else f"{len(classes):,}: {listed(classes.tolist(), most=12)}",
+        "Sample rate": facts["rate"] and f"{facts['rate']:,} Hz",
+        "Windows": facts["window"] and f"{facts['window']:,} samples, every {facts['hop']:,}",
+        "No-data value": facts["nodata"],
+        "Symmetry": facts["symmetry"] or ("none" if facts["kind"] in ("image", "series") else None),
+        **{label[:1].upper() + label[1:]: text for label, text in facts["choices"].items()},
+    }
+    if score is not None:
+        lines |= {"Estimated R2": f"{score:.4f}"} if classes is None else {"Estimated accuracy": f"{score:.1%}"}
+    print_facts({label: text for label, text in {**lines, **more}.items() if text is not None})

@@ -1,0 +1,136 @@
+"""The options of every command that reads data, and data handed to a model in the form that it takes."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import hkm
+from hkm.cli.options import DayFirst, Decimal, Encoding, Header, KeepNa, Memory, Sheet, Threads
+from hkm.cli.terminal import say, working
+from hkm.runtime.atomic import check_writable
+from hkm.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    from hkm.io.data import Data
+
+Reader = Callable[..., "Data"]
+
+
+def _shared_options(
+    target: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="The column or array to predict. Repeat it for several.")
+    ] = None,
+    id: Annotated[str | None, Option(metavar="COLUMN", help="A column that names the rows.")] = None,
+    root: Annotated[Path | None, Option(metavar="FOLDER", help="Where the files that a table lists are.")] = None,
+    part: Annotated[str | None, Option(metavar="NAME", help="The split of an .npz: train, val or test.")] = None,
+    nodata: Annotated[float | None, Option(metavar="VALUE", help="The value of a missing pixel or sample.")] = None,
+    channels_first: Annotated[
+        bool | None,
+        Option("--channels-first/--channels-last", help="Where an array has its channels.", show_default=False),
+    ] = None,
+    window: Annotated[
+        str | None, Option(metavar="LENGTH", help="Cut recordings into windows: samples, or a time such as 0.5s.")
+    ] = None,
+    hop: Annotated[str | None, Option(metavar="LENGTH", help="The step between windows. [default: the window]")] = None,
+    encoding: Encoding = "utf-8",
+    keep_na: KeepNa = False,
+    decimal: Decimal = None,
+    day_first: DayFirst = None,
+    header: Header = None,
+    sheet: Sheet = None,
+    threads: Threads = None,
+    memory: Memory = None,
+) -> None: ...
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the shared options. Its first argument becomes `hkm.read` under them, with the notes shown."""
+    shared = inspect.signature(_shared_options).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def run(threads: int | None, memory: str | None, **arguments: Any) -> None:
+        how = {name: arguments.pop(name) for name in shared if name in arguments}
+
+        def read(paths: Sequence[Path], **more: Any) -> "Data":
+            data = hkm.read(paths, **{**how, **more})
+            for note in data.notes:
+                say(note)
+            return data
+
+        with working(threads, memory):
+            command(read, **arguments)
+
+    parameters = [*own, *shared.values()]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def check_output(output: Path, inputs: Sequence[Path]) -> None:
+    """Refuse at once an output that cannot be written, or that would replace one of the inputs."""
+    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise InputError(f"Cannot write {output}: this command reads that file. Give the output another name.")
+    check_writable(output)
+
+
+def load_predictor(path: Path) -> Any:
+    model = hkm.load(path)
+    if not hasattr(model, "predict"):
+        raise InputError(f"{path} holds a {type(model).__name__}, which makes no predictions. Use it from Python.")
+    if not any(name.endswith("_") for name in vars(model)):
+        raise InputError(f"{path} holds a {type(model).__name__} that was saved before it was fitted.")
+    return model
+
+
+def need_labels(data: "Data", paths: Sequence[Path]) -> None:
+    from hkm.runtime.names import listed
+
+    if data.y is not None:
+        return
+    if data.reading.table is not None:
+        columns = listed(list(data.reading.table.kinds), most=20)
+        raise InputError(f"Name the column of {paths[0]} to predict with --target. Its columns are {columns}.")
+    raise InputError(
+        f"{paths[0]} has no labels. Give a folder with a subfolder per class, a CSV of file names and labels, "
+        "an .npz with X and y, or X.npy followed by y.npy."
+    )
+
+
+@contextmanager
+def inputs_for(model: Any, data: "Data") -> Iterator[Any]:
+    """Yield the inputs as `model` takes them. The automatic estimators take them as read; the others take arrays."""
+    if hasattr(model, "kind_"):
+        turned = model.channels_first and getattr(model, "reading_", None) is None
+        yield _channels_first(data.X) if turned and data.kind != "table" else data.X
+        return
+    try:
+        yield _plain_array(model, data.X)
+    except ValueError as error:  # scikit-learn's own checks of an input
+        raise InputError(str(error).split("\n")[0]) from None
+
+
+def _channels_first(X: Any) -> Any:
+    """Files are read with their channels last, but a model from Python may want them first."""
+    import numpy as np
+
+    if isinstance(X, np.ndarray):
+        return np.moveaxis(X, -1, 1) if X.ndim == 4 or X.shape[-1] < X.shape[1] else X
+    return [np.moveaxis(item, -1, 0) for item in X]
+
+
+def _plain_array(model: Any, X: Any) -> Any:
+    import numpy as np
+
+    from hkm.runtime.names import find_columns
+
+    names = getattr(model, "feature_names_in_", None)
+    if names is not None and hasattr(X, "columns"):
+        return X.iloc[:, find_columns(list(names), list(X.columns), "The table")].set_axis(names, axis=1)
+    array = np.asarray(X)
+    return array.reshape(len(array), -1) if array[0].size == getattr(model, "n_features_in_", None) else array

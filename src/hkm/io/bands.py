@@ -1,0 +1,70 @@
+"""Arrays of pixels made uniform, whatever file they came from: bands last, upright, opaque, and with no holes."""
+
+import numpy as np
+
+from hkm.runtime.errors import InputError
+
+_USUAL_NODATA = (-9999, -32768, -32767, -99999, -999999, -(2**31))
+
+
+def bands_come_first(shape: tuple[int, ...]) -> bool:
+    """For an image that does not say: the bands are the odd side out of a square, or else the shorter end."""
+    first, middle, last = shape
+    if min(first, last) > 4 and (first == middle) != (middle == last):
+        return middle == last
+    return first < last
+
+
+def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Apply an EXIF orientation, 1 to 8."""
+    pixels = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+
+def full_scale(dtype: np.dtype) -> float:
+    return 1.0 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def opaque(pixels: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:
+    """Drop the last band, alpha, by laying the image on white; on black if white would hide all of it."""
+    colours, white = pixels[..., :-1], full_scale(pixels.dtype)
+    if pixels[..., -1].min() >= white:
+        return colours
+    alpha = pixels[..., -1:].astype(np.float32) / white
+    shown = colours if premultiplied else colours * alpha
+    on_white = _as_type(shown + (1 - alpha) * white, pixels.dtype)
+    return _as_type(shown, pixels.dtype) if on_white.min() >= white else on_white
+
+
+def filled(pixels: np.ndarray, nodata: float | None, name: str) -> np.ndarray:
+    """Give no-data pixels the mean of their band, and refuse the holes that nobody declared."""
+    if nodata is not None:
+        # Tags often hold a float's no-data value to six digits only.
+        with np.errstate(all="ignore"):
+            holes = (
+                np.isclose(pixels, nodata, 2e-6, 0, equal_nan=True) if pixels.dtype.kind == "f" else pixels == nodata
+            )
+        if holes.all(axis=(0, 1)).any():
+            raise InputError(f"{name} has a band with nothing but the no-data value {nodata:g}. Leave it out.")
+        if holes.any():
+            means = pixels.mean(axis=(0, 1), dtype=np.float64, where=~holes)
+            pixels = np.where(holes, _as_type(means, pixels.dtype), pixels)
+    if pixels.dtype.kind in "if":
+        _refuse_holes(pixels, name)
+    return pixels
+
+
+def _refuse_holes(pixels: np.ndarray, name: str) -> None:
+    low, high = float(pixels.min()), float(pixels.max())
+    if np.isnan(low):
+        raise InputError(f"{name} holds NaN pixels. If they mark missing data, pass --nodata nan.")
+    if np.isinf(low) or np.isinf(high):
+        raise InputError(f"{name} holds infinite pixels.")
+    if (low in _USUAL_NODATA or low < -1e30) and not np.any((low < pixels) & (pixels < low / 2)):
+        raise InputError(
+            f"{name} holds {low:.10g}, far below its other pixels. If it marks missing data, pass --nodata={low:.10g}."
+        )
+
+
+def _as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    return (values if dtype.kind == "f" else np.rint(values)).astype(dtype)

@@ -1,0 +1,159 @@
+"""Files of examples, found in folders. A top folder's name is the class of everything beneath it."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hkm.io.data import Data, Request, counted
+from hkm.io.images import open_images
+from hkm.io.recordings import read_recordings
+from hkm.io.sound import SOUND_SUFFIXES
+from hkm.io.tables import TABLE_SUFFIXES
+from hkm.runtime.errors import InputError
+from hkm.runtime.names import listed, tidy
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),
+    *(".gif", ".pgm", ".ppm", ".avif"),
+)
+MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES)
+
+_LITTER = re.compile(
+    r"(\.|~\$).*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|icon\r|@eadir|\$recycle\.bin|#recycle|lost\+found"
+    r"|system volume information|.*zone\.identifier|(readme|licen[cs]e)(\.txt|\.md)?",
+    re.IGNORECASE | re.DOTALL,
+)
+_SPLIT = re.compile(r"(?:.*[ _-])?(train|test|val|eval|dev)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?", re.I)
+
+
+@dataclass(frozen=True)
+class Found:
+    """A file, its name for the user, and its class."""
+
+    path: str
+    name: str
+    label: str | None
+
+
+def suffix(name: str | Path) -> str:
+    return os.path.splitext(name)[1].lower()
+
+
+def read_folders(paths: Sequence[Path], request: Request) -> Data:
+    """Read folders and single files as one collection. Of several flat folders, each is a class."""
+    found = [item for path in paths for item in _beneath(path, alone=len(paths) == 1)]
+    kind, wanted = _examples([item.path for item in found], request)
+    kept = [item for item in found if suffix(item.path) in wanted]
+    if not kept:
+        raise InputError(_nothing_in(paths, found, request.reading.kind))
+    if len(kept) < len(found):
+        others = [item.name for item in found if suffix(item.path) not in wanted]
+        request.notes.append(f"Ignored {counted(len(others), 'file')} of another type: {listed(others, most=3)}.")
+    labelled = [item for item in kept if item.label is not None] if request.labels else []
+    if labelled:
+        for path in filter(Path.is_dir, paths):
+            _check_classes(path, [item for item in labelled if item.path.startswith(os.path.join(path, ""))], request)
+        if loose := [item.name for item in kept if item.label is None]:
+            request.notes.append(f"Left out {counted(len(loose), 'file')} in no class folder: {listed(loose, most=3)}.")
+        kept = labelled
+    X = read_examples([item.path for item in kept], kind, request)
+    return request.data(X, [item.label for item in labelled] or None, [item.name for item in kept], "file")
+
+
+def read_examples(paths: Sequence[str], kind: str, request: Request) -> object:
+    return open_images(paths, request) if kind == "image" else read_recordings(paths, request)
+
+
+def kind_of(names: Sequence[str], request: Request) -> str:
+    return _examples(names, request)[0]
+
+
+def _examples(names: Sequence[str], request: Request) -> tuple[str, tuple[str, ...]]:
+    """The kind of data among these files, and its suffixes. Tables count for less: they often lie beside examples."""
+    counts = Counter(map(suffix, names))
+    families = [
+        ("image", IMAGE_SUFFIXES, 1.0),
+        ("series", SOUND_SUFFIXES, 1.0),
+        ("image", (".npy",), 0.4),
+        ("series", (".npy",), 0.4),
+        ("series", tuple(ending for ending in TABLE_SUFFIXES if ending != ".txt"), 0.4),
+        ("series", (".txt",), 0.3),
+    ]
+    if request.reading.kind == "table":
+        raise InputError("These are files of images or recordings, but a table is needed: a CSV, Parquet or xlsx file.")
+    kind, endings, _ = max(
+        (family for family in families if request.reading.kind in (None, family[0])),
+        key=lambda family: family[2] * sum(counts[ending] for ending in family[1]),
+    )
+    return kind, endings
+
+
+def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted((e for e in entries if not _LITTER.fullmatch(e.name)), key=lambda e: (tidy(e.name), e.name))
+    except OSError as error:
+        raise InputError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in _entries(folder) if entry.is_dir()]
+
+
+def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each file's path and the parts of its name. Links are followed, except back to a folder above."""
+    real = os.path.realpath(folder)
+    if any(os.path.join(known, "").startswith(os.path.join(real, "")) for known in above):
+        return
+    for entry in _entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, (*parts, entry.name), above | {real})
+        else:
+            yield entry.path, (*parts, entry.name)
+
+
+def _beneath(path: Path, *, alone: bool) -> list[Found]:
+    if not path.is_dir():
+        return [Found(str(path), path.as_posix(), None)]
+    files = list(_walk(str(path), (), frozenset()))
+    flat = all(len(parts) == 1 for _, parts in files)
+    own = tidy(Path(os.path.abspath(path)).name) if flat and not alone else None
+    prefix = () if alone else (path.as_posix(),)
+    return [Found(file, "/".join(prefix + parts), tidy(parts[0]) if parts[1:] else own) for file, parts in files]
+
+
+def _nothing_in(paths: Sequence[Path], found: list[Found], kind: str | None) -> str:
+    where = ", ".join(map(str, paths[:3]))
+    if not found:
+        return f"The folder {where} is empty, or holds only empty folders and hidden files."
+    wanted = {"image": "images", "series": "recordings"}.get(str(kind), "images or recordings")
+    endings = list(dict.fromkeys(suffix(item.path) or item.name for item in found))
+    return f"{where} holds no {wanted} that hkm reads, only {listed(endings)}. Convert images to PNG, and sound to WAV."
+
+
+def _check_classes(folder: Path, items: list[Found], request: Request) -> None:
+    """Refuse top folders that are not classes: the splits of a data set, a wrapper, or a class with no files."""
+    tops = subfolders(folder)
+    splits = {match[1].lower(): top for top in tops if (match := _SPLIT.fullmatch(top.name))}
+    if "train" in splits and len(splits) > 1:
+        meant = splits.get("test", splits["train"]) if request.fitted else splits["train"]
+        raise InputError(
+            f"{folder} holds {listed([top.name for top in splits.values()])}, where a folder per class was expected. "
+            f"Give one of them, such as {meant}."
+        )
+    labels = {item.label for item in items}
+    if empty := [top for top in tops if tidy(top.name) not in labels]:
+        if not request.fitted:
+            raise InputError(
+                f"The class folder {empty[0]} is empty, or holds nothing that hkm reads. Fill or remove it."
+            )
+        request.notes.append(f"Found no examples in {listed([top.name for top in empty])}.")
+    if not items and not tops:
+        raise InputError(f"The class folder {folder} is empty, or holds nothing that hkm reads. Fill or remove it.")
+    if len(tops) == 1 and not request.fitted and len(subfolders(tops[0])) > 1:
+        raise InputError(
+            f"{folder} holds the single class {tops[0].name!r}. If the classes are inside it, give {tops[0]}."
+        )

@@ -1,0 +1,80 @@
+"""Labels from folder names, arrays and series files: whether they are classes, and which of a model's they name."""
+
+from typing import Any
+
+import numpy as np
+
+from hkm.io.data import Request
+from hkm.runtime.errors import InputError
+from hkm.runtime.names import name_key
+
+_FEW_CLASSES = 10
+
+
+def settled_labels(y: np.ndarray, request: Request) -> np.ndarray:
+    """Classes, spelled as the model spells them, or float64 amounts."""
+    y = y[:, 0] if y.shape[1:] == (1,) else y
+    if request.reading.classify is not False and _is_one_hot(y):
+        request.notes.append("The labels are one-hot, so each class is its column's number, from 0.")
+        y = y.argmax(axis=1)
+    if request.reading.classify is None:
+        request.settle(classify=_holds_classes(y))
+        if y.dtype.kind in "iuf":
+            count = f"the labels are {len(np.unique(y)):,} different numbers"
+            request.notes.append(
+                f"Classifying: {count}; --regress treats them as amounts."
+                if request.reading.classify
+                else f"Regressing: {count}; --classify treats them as classes."
+            )
+    if not request.reading.classify:
+        return _amounts(y)
+    if y.ndim > 1:
+        raise InputError(f"Classes are one label per item, but the labels have shape {y.shape}. Pass --regress.")
+    return y if request.classes is None else _spelled_as(request.classes, y)
+
+
+def _is_one_hot(y: np.ndarray) -> bool:
+    return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
+
+
+def _holds_classes(y: np.ndarray) -> bool:
+    """Words; a few whole numbers; or codes that count up from 0 or 1. Each class must mostly recur."""
+    if y.dtype.kind not in "iuf":
+        return True
+    values = np.unique(y)
+    if y.ndim > 1 or np.any(values != np.round(values)) or len(values) > max(2, len(y) / 2):
+        return False
+    return len(values) <= _FEW_CLASSES or bool(values[0] in (0, 1) and np.all(np.diff(values) == 1))
+
+
+def _amounts(y: np.ndarray) -> np.ndarray:
+    try:
+        return y.astype(np.float64)
+    except ValueError:
+        word = next(label for label in y.ravel().tolist() if isinstance(_key(label), str))
+        raise InputError(f"Regression needs numbers, but one label is {word!r:.60}.") from None
+
+
+def _key(label: Any) -> float | str:
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return name_key(label)
+
+
+def class_positions(classes: np.ndarray, labels: Any) -> list[int | None]:
+    """The class that each label names: exactly, or else alone, but for case, spaces and a number's spelling."""
+    exact = {str(name): position for position, name in enumerate(classes.tolist())}
+    loose: dict[float | str, int | None] = {}
+    for name, position in exact.items():
+        loose[_key(name)] = None if _key(name) in loose else position
+    return [exact.get(str(label), loose.get(_key(label))) for label in labels]
+
+
+def _spelled_as(classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A label that names none of the classes stays as it is."""
+    labels = list(dict.fromkeys(y.tolist()))
+    positions = class_positions(classes, labels)
+    known = classes.tolist()
+    spelling = {label: label if at is None else known[at] for label, at in zip(labels, positions)}
+    return np.array([spelling[label] for label in y.tolist()], object if None in positions else classes.dtype)

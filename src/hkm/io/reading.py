@@ -1,0 +1,182 @@
+"""`hkm.read`: from users' files to inputs and labels."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hkm.io.arrays import ARRAY_SUFFIXES, are_labels_for, read_arrays
+from hkm.io.data import KINDS, Data, Reading, Request
+from hkm.io.folders import MEDIA_SUFFIXES, read_folders, suffix
+from hkm.io.images import ImageFiles, join_images
+from hkm.io.labels import settled_labels
+from hkm.io.sound import MAX_RATE
+from hkm.io.table_data import read_table_data
+from hkm.io.tables import TABLE_SUFFIXES, TableOptions
+from hkm.io.ts_format import read_ts
+from hkm.io.windows import finished_series
+from hkm.runtime.errors import InputError, check_choice, check_count, suggest
+from hkm.runtime.names import find_columns
+
+PathLike = str | os.PathLike[str]
+
+
+def read(
+    path: PathLike | Sequence[PathLike],
+    target: str | Sequence[str] | None = None,
+    *,
+    kind: str = "auto",
+    like: Any = None,
+    labels: bool = True,
+    classify: bool | None = None,
+    id: str | None = None,
+    root: PathLike | None = None,
+    part: str | None = None,
+    nodata: float | None = None,
+    channels_first: bool | None = None,
+    rate: int | None = None,
+    window: int | str | None = None,
+    hop: int | str | None = None,
+    encoding: str = "utf-8",
+    keep_na: bool = False,
+    decimal: str | None = None,
+    day_first: bool | None = None,
+    header: bool | None = None,
+    sheet: str | None = None,
+) -> Data:
+    """Read images, series or a table as the command line does, from one path or several.
+
+        X, y = hkm.read("photos/train")
+        model = hkm.HKMClassifier().fit(X, y)
+        model.score(*hkm.read("photos/test", like=model))
+
+    `target` names the columns, or the array, to predict. `like` is a model or an earlier result: the files are read
+    as its own were, and labels are spelled as its classes. With `labels=False` every item is kept and `y` is None.
+    The other arguments are the command line's options of the same names.
+    """
+    paths = _existing([path] if isinstance(path, str | os.PathLike) else path)
+    reading, classes = _earlier(like)
+    said = {
+        "kind": None if kind == "auto" else check_choice("kind", kind, ("auto", *KINDS)),
+        "classify": classify,
+        "nodata": None if nodata is None else float(nodata),
+        "channels_first": channels_first,
+        "rate": None if rate is None else check_count("rate", rate, most=MAX_RATE),
+    }
+    request = Request(
+        reading=replace(reading, **{name: value for name, value in said.items() if value is not None}),  # type: ignore[arg-type]
+        options=TableOptions(encoding, keep_na, decimal, day_first, header, sheet),
+        targets=(target,) if isinstance(target, str) else tuple(target or ()),
+        labels=labels,
+        fitted=like is not None and not isinstance(like, Reading),
+        classes=classes,
+        id=id,
+        root=None if root is None else Path(root).expanduser(),
+        part=None if part is None else check_choice("part", part, ("train", "val", "test")),
+        window=window,
+        hop=hop,
+    )
+    data = _read(paths, request)
+    if data.y is not None:
+        data = replace(data, y=settled_labels(data.y, request))
+    if request.reading.kind == "series":
+        data = finished_series(data, request)
+    elif window is not None or hop is not None:
+        raise InputError(
+            f"--window and --hop cut up series, but this data is of kind {data.kind!r}. Pass --kind series."
+        )
+    return replace(data, reading=request.reading, notes=tuple(dict.fromkeys(request.notes)))
+
+
+def _existing(given: Sequence[PathLike]) -> list[Path]:
+    if not isinstance(given, Sequence) or not given or not all(isinstance(p, str | os.PathLike) and p for p in given):
+        raise InputError(f"path must be a file, a folder or a list of them; got {given!r:.80}.")
+    paths = [Path(os.path.expanduser(path)) for path in given]
+    for path in paths:
+        if not os.path.exists(path):
+            beside = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+            raise InputError(f"{path} does not exist.{suggest(path.name, beside)}")
+    return paths
+
+
+def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
+    """What `like` has settled, and its classes. A model that was fitted in Python has settled only a little."""
+    if like is None or isinstance(like, Reading):
+        return like or Reading(), None
+    if isinstance(like, Data):
+        return like.reading, np.unique(like.y) if like.reading.classify and like.y is not None else None
+    if not hasattr(like, "get_params"):
+        raise InputError(f"like must be a fitted model or a result of hkm.read; got {like!r:.80}.")
+    classes = getattr(like, "classes_", None)
+    own = Reading(
+        kind=getattr(like, "kind_", None),
+        classify=classes is not None if hasattr(like, "predict") else None,
+        channels_first=getattr(like, "channels_first", None) or None,
+    )
+    return getattr(like, "reading_", own), classes
+
+
+def _read(paths: list[Path], request: Request) -> Data:
+    if all(path.is_dir() or suffix(path) in MEDIA_SUFFIXES for path in paths):
+        data = read_folders(paths, request)
+        if request.targets or request.id:
+            raise InputError(f"--target and --id name columns, but {paths[0]} has none. Its folders are its classes.")
+        return data
+    if [suffix(path) for path in paths] == [".npy", ".npy"] and request.labels and are_labels_for(*paths):
+        return read_arrays(paths[0], paths[1], request)
+    parts = [_read_one(path, request) for path in paths]
+    return parts[0] if len(parts) == 1 else _joined(parts, paths)
+
+
+def _read_one(path: Path, request: Request) -> Data:
+    if path.is_dir() or suffix(path) in MEDIA_SUFFIXES:
+        return read_folders([path], request)
+    if suffix(path) in ARRAY_SUFFIXES:
+        return read_arrays(path, None, request)
+    if suffix(path) == ".ts":
+        return read_ts(path, request)
+    if suffix(path) in (*TABLE_SUFFIXES, ".xls", ".ods", ".data", ""):
+        return read_table_data(path, request)
+    raise InputError(
+        f"hkm does not read {suffix(path)} files such as {path}. It reads folders, JPEG, PNG, BMP, WebP, TIFF, WAV, "
+        "CSV, TSV, Parquet, xlsx, .ts, .npy and .npz."
+    )
+
+
+def _joined(parts: list[Data], paths: list[Path]) -> Data:
+    unlabelled = [path for path, part in zip(paths, parts) if part.y is None]
+    if 0 < len(unlabelled) < len(parts):
+        raise InputError(f"{unlabelled[0]} has no labels, but the other data has.")
+    names = [
+        f"{path.as_posix()}:{name}" if part.named_by == "row" else name
+        for path, part in zip(paths, parts)
+        for name in part.names
+    ]
+    y = None if unlabelled else np.concatenate([part.y for part in parts])
+    starts = None
+    if any(part.starts is not None for part in parts):
+        starts = np.concatenate(
+            [np.zeros(len(part.names), int) if part.starts is None else part.starts for part in parts]
+        )
+    return replace(parts[0], X=_joined_inputs(parts, paths), y=y, names=tuple(names), starts=starts)
+
+
+def _joined_inputs(parts: list[Data], paths: list[Path]) -> Any:
+    inputs = [part.X for part in parts]
+    if all(isinstance(X, ImageFiles) for X in inputs):
+        return join_images(inputs)
+    if all(isinstance(X, pd.DataFrame) for X in inputs):
+        for X, path in zip(inputs, paths):
+            find_columns(list(inputs[0].columns), list(X.columns), str(path))
+        return pd.concat([X[inputs[0].columns] for X in inputs], ignore_index=True)
+    if all(
+        isinstance(X, np.ndarray) and (X.shape[1:], X.dtype) == (inputs[0].shape[1:], inputs[0].dtype) for X in inputs
+    ):
+        return np.concatenate(inputs)
+    if parts[0].kind == "table":
+        raise InputError(f"{paths[0]} and the other tables do not have the same columns.")
+    return [item for X in inputs for item in X]
