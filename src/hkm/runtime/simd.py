@@ -13,9 +13,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 VECTOR_BYTES = 64
+
+# For parts of a loop that pass vectors around. They become part of their caller, and cannot allocate.
+inlined = register_jitable(forceinline=True, error_model="numpy", fastmath=False, _nrt=False)
 
 
 class Vector(types.Type):
@@ -109,6 +112,41 @@ def where_above(typer: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
     return left(left, right, yes, no), build
 
 
+@intrinsic
+def by_precision(typer: Any, vector: Any, choices: Any) -> Any:
+    """The first of two `choices` for a vector of float32, the second for one of float64."""
+    index = int(vector.dtype == types.float64)
+    return choices[index](vector, choices), lambda _, builder, __, args: builder.extract_value(args[1], index)
+
+
+@intrinsic
+def polynomial(typer: Any, vector: Any, coefficients: Any) -> Any:
+    """The polynomial with this tuple of coefficients, lowest power first, by Horner's rule."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = cgutils.unpack_tuple(builder, args[1])
+        *others, result = (_spread(context, builder, number, coefficients.dtype, vector) for number in numbers)
+        for term in reversed(others):
+            result = _call(builder, "llvm.fmuladd", vector, result.type, [result, args[0], term])
+        return result
+
+    return vector(vector, coefficients), build
+
+
+@intrinsic
+def power_of_two(typer: Any, vector: Any) -> Any:
+    """2 to the power of whole numbers, for results that are neither subnormal nor infinite."""
+    bias, shift = (127, 23) if vector.dtype == types.float32 else (1023, 52)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.lanes)
+        # Adding 2^shift leaves the whole number in the low bits.
+        biased = builder.fadd(args[0], ir.Constant(args[0].type, [2.0**shift + bias] * vector.lanes))
+        return builder.bitcast(builder.shl(builder.bitcast(biased, bits), bits([shift] * vector.lanes)), args[0].type)
+
+    return vector(vector), build
+
+
 def _unary(name: str) -> Any:
     def typed(typer: Any, vector: Any) -> Any:
         return vector(vector), lambda _, builder, __, args: _call(builder, name, vector, args[0].type, [args[0]])
@@ -143,6 +181,7 @@ def _arithmetic(instruction: str) -> Callable[[Any, Any, Any], Any]:
 
 
 sqrt, absolute = _unary("llvm.sqrt"), _unary("llvm.fabs")
+rounded = _unary("llvm.rint")
 _binary(maximum, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 _binary(minimum, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
 for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
