@@ -39,9 +39,7 @@ class Kernel(BaseEstimator):
 
     def diag(self, X: Any) -> np.ndarray:
         """k(x_i, x_i)."""
-        A = self.prepare(X)
-        dtype = self.block_diag(A[:1]).dtype
-        return stack_tiles(lambda span: self.block_diag(A[span]), (len(A),), self.tile_size(A), dtype=dtype)
+        return self.diagonal(self.prepare(X))
 
     def prepare(self, X: Any) -> Any:
         """Check the parameters and the inputs. The result has a length, and takes slices and arrays of indices."""
@@ -87,6 +85,30 @@ class Kernel(BaseEstimator):
             if symmetric and rows != columns:
                 K[columns, rows] = block.T
         return K
+
+    def diagonal(self, A: Any) -> np.ndarray:
+        """The diagonal of `matrix(A)`."""
+        dtype = self.block_diag(A[:1]).dtype
+        return stack_tiles(lambda span: self.block_diag(A[span]), (len(A),), self.tile_size(A), dtype=dtype)
+
+    def self_times(self, A: Any, V: np.ndarray) -> np.ndarray:
+        """`times(A, A, V)`, from half of the tiles."""
+        side, V = self.tile_size(A), V.astype(self.block_diag(A[:1]).dtype)
+        tiles, product = spans(len(A), side)[::-1], np.zeros(V.shape)
+
+        def work(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            batch, above = A[rows], np.empty((rows.start, *V.shape[1:]), V.dtype)
+            total = (self.block(batch, batch) @ V[rows]).astype(np.float64)
+            for columns in spans(rows.start, side):
+                block = self.block(batch, A[columns])
+                total += block @ V[columns]
+                np.matmul(block.T, V[rows], out=above[columns])
+            return total, above
+
+        for (total, above), rows in zip(map_tiles(work, tiles), tiles):
+            product[rows] += total
+            product[: rows.start] += above
+        return product
 
     def times(self, A: Any, B: Any, V: np.ndarray, *, label: str | None = None) -> np.ndarray:
         """`matrix(A, B) @ V` in float64, for `V` of shape (len(B),) or (len(B), k), without holding the matrix."""

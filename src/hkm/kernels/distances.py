@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from hkm.runtime.gemm import gemm, gemm_address
 from hkm.runtime.jit import jit
 
 SQUARED, GAUSSIAN, LAPLACE = range(3)
 
-_STRIP = 16_384  # entries that pass through all the steps together, while they are in cache
+_STRIP, _PANEL, _FEW = 12, 256, 128
 _CANCELLED = {4: 2.0**-8, 8: 2.0**-14}
 
 # Series for 2^f on [-1/2, 1/2], highest power first.
@@ -33,8 +34,8 @@ def radial(A: np.ndarray, B: np.ndarray, shape: int, rate: float) -> np.ndarray:
     out = np.empty((len(A), len(B)), dtype)
     if out.size:
         rate = min(rate, float(np.finfo(dtype).max))
-        strip = max(_STRIP // len(B), 4 * A.shape[1], 8)
-        _radial(A, B, shape, dtype.type(-rate), dtype.type(_CANCELLED[dtype.itemsize]), strip, out)
+        cancelled = dtype.type(_CANCELLED[dtype.itemsize])
+        _radial(gemm_address(dtype.type), A, B, shape, dtype.type(-rate), cancelled, out)
     return out
 
 
@@ -64,48 +65,80 @@ def exp(x: Any) -> Any:
 
 
 @jit()
-def _radial(A: Any, B: Any, shape: int, rate: Any, cancelled: Any, strip: int, out: Any) -> None:
-    centre = np.zeros(B.shape[1], B.dtype)
-    for j in range(len(B)):
-        for k in range(B.shape[1]):
-            centre[k] += B[j, k] / len(B)
-    a, a_norms = _centred(A, centre)
-    b, b_norms = _centred(B, centre)
-    for start in range(0, len(A), strip):
-        stop = min(start + strip, len(A))
-        np.dot(a[start:stop], b.T, out[start:stop])
-        for i in range(start, stop):
-            row, norm, suspects = out[i], a_norms[i], False
-            for j in range(len(row)):
-                row[j] = norm + b_norms[j] - (row[j] + row[j])
-                suspects |= not row[j] > cancelled * norm
-            if suspects:
-                _sum_again(A[i], B, cancelled * norm, row)
-            if shape == GAUSSIAN:
-                for j in range(len(row)):
-                    row[j] = exp(rate * row[j])
-            elif shape == LAPLACE:
-                for j in range(len(row)):
-                    row[j] = exp(rate * np.sqrt(row[j]))
+def _radial(address: int, A: Any, B: Any, shape: int, rate: Any, cancelled: Any, out: Any) -> None:
+    n, d = B.shape
+    a, b = _factors(A, B)
+    # With few columns the passes over the result are most of the work, so its pieces are kept in the nearest cache.
+    height, width = (_STRIP, _PANEL) if d <= _FEW else (len(A), n)
+    for left in range(0, n, width):
+        count = min(width, n - left)
+        panel = _transposed(b[left : left + count])
+        squares = np.empty((min(height, len(A)), count), out.dtype)
+        for top in range(0, len(A), height):
+            rows = min(height, len(A) - top)
+            gemm(address, rows, count, d + 2, (a, top * (d + 2), d + 2), (panel, 0, count), (squares, 0, count))
+            for i in range(top, top + rows):
+                least, row = cancelled * a[i, d], out[i, left : left + count]
+                if _profile(squares[i - top], shape, rate, least, row):
+                    _sum_again(A[i], B[left : left + count], squares[i - top], shape, rate, least, row)
+
+
+@jit(inline=True)
+def _profile(squares: Any, shape: int, rate: Any, least: Any, row: Any) -> bool:
+    """Fill `row`, and say whether any square is in doubt."""
+    doubts = np.int32(0)
+    if shape == GAUSSIAN:
+        for j in range(len(row)):
+            doubts = np.int32(doubts | np.int32(not squares[j] > least))
+            row[j] = exp(rate * squares[j])
+    elif shape == LAPLACE:
+        for j in range(len(row)):
+            doubts = np.int32(doubts | np.int32(not squares[j] > least))
+            row[j] = exp(rate * np.sqrt(squares[j]))
+    else:
+        for j in range(len(row)):
+            doubts = np.int32(doubts | np.int32(not squares[j] > least))
+            row[j] = squares[j]
+    return doubts != 0
 
 
 @jit()
-def _centred(X: Any, centre: Any) -> Any:
-    centred, norms = np.empty(X.shape, X.dtype), np.zeros(len(X), X.dtype)
-    for i in range(len(X)):
-        norm = norms[i]
-        for k in range(X.shape[1]):
-            centred[i, k] = X[i, k] - centre[k]
-            norm += centred[i, k] * centred[i, k]
-        norms[i] = norm
-    return centred, norms
-
-
-@jit()
-def _sum_again(a: Any, B: Any, least: Any, row: Any) -> None:
+def _sum_again(a: Any, B: Any, squares: Any, shape: int, rate: Any, least: Any, row: Any) -> None:
     for j in range(len(row)):
-        if not row[j] > least:
-            total = row.dtype.type(0)
+        if not squares[j] > least:
+            square = row.dtype.type(0)
             for k in range(len(a)):
-                total += (a[k] - B[j, k]) * (a[k] - B[j, k])
-            row[j] = total
+                square += (a[k] - B[j, k]) * (a[k] - B[j, k])
+            row[j] = square if shape == SQUARED else exp(rate * (square if shape == GAUSSIAN else np.sqrt(square)))
+
+
+@jit()
+def _factors(A: Any, B: Any) -> Any:
+    """Rows (a, |a|², 1) and (-2b, 1, |b|²) about the mean of B, whose dot products are the squared distances."""
+    d = B.shape[1]
+    centre, share = np.zeros(d, B.dtype), B.dtype.type(1 / len(B))
+    for j in range(len(B)):
+        for k in range(d):
+            centre[k] += share * B[j, k]
+    a, b = np.empty((len(A), d + 2), A.dtype), np.empty((len(B), d + 2), A.dtype)
+    for X, x, side in ((A, a, 0), (B, b, 1)):
+        factor = A.dtype.type(1 - 3 * side)
+        for i in range(len(X)):
+            norm = A.dtype.type(0)
+            for k in range(d):
+                x[i, k] = factor * (X[i, k] - centre[k])
+                norm += (X[i, k] - centre[k]) * (X[i, k] - centre[k])
+            x[i, d + side], x[i, d + 1 - side] = norm, 1
+    return a, b
+
+
+@jit()
+def _transposed(X: Any) -> Any:
+    turned = np.empty((X.shape[1], len(X)), X.dtype)
+    for start in range(0, len(X), 16):
+        rows = X[start : start + 16]
+        for k in range(X.shape[1]):
+            part = turned[k, start:]
+            for i in range(len(rows)):
+                part[i] = rows[i, k]
+    return turned

@@ -31,11 +31,19 @@ class Solution:
 
     def predict(self, rows: Source, *, label: str | None = None) -> np.ndarray:
         """Float64 scores for rows of features, or of kernel values against the training inputs."""
-        shape, size = (len(rows), len(self.intercept)), rows_per_tile(8 * len(self.coef))
-        return stack_tiles(
-            lambda span: rows[span] @ self.coef + self.intercept, shape, size, dtype=np.float64, label=label
-        )
+        return linear_scores(rows, self.coef, self.intercept, label)
 
     def predict_kernel(self, kernel: Kernel, X: Any, *, label: str | None = None) -> np.ndarray:
         """Float64 scores for the inputs `X`, given the kernel that this was solved with."""
-        return kernel.times(kernel.prepare(X), kernel.prepare(self.centers), self.coef, label=label) + self.intercept
+        return kernel_scores(kernel, X, self.centers, self.coef, self.intercept, label)
+
+
+def linear_scores(rows: Source, coef: np.ndarray, intercept: np.ndarray, label: str | None) -> np.ndarray:
+    shape, size = (len(rows), len(intercept)), rows_per_tile(8 * len(coef))
+    return stack_tiles(lambda span: rows[span] @ coef + intercept, shape, size, dtype=np.float64, label=label)
+
+
+def kernel_scores(
+    kernel: Kernel, X: Any, centers: Any, coef: np.ndarray, intercept: np.ndarray, label: str | None
+) -> np.ndarray:
+    return kernel.times(kernel.prepare(X), kernel.prepare(centers), coef, label=label) + intercept

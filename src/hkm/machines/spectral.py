@@ -6,7 +6,7 @@ residuals of a left-out group g are R[g, g]⁻¹ times its residuals in the whol
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +16,7 @@ from scipy import linalg
 from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
+from hkm.runtime.resources import current
 
 
 def solve_dual(K: np.ndarray, task: Task, alpha: float | None) -> Solution:
@@ -44,6 +45,28 @@ def solve_primal(F: np.ndarray, task: Task, alpha: float | None) -> Solution:
             if trusted:
                 break
         return spectrum.solution(basis @ spectrum.coordinates(chosen), means, chosen, "primal")
+
+
+def pilot_rows(task: Task, size: int, seed: int) -> np.ndarray:
+    """Up to `size` drawn rows, few enough for their eigendecomposition to fit the budget beside a larger job."""
+    size = min(size, len(task), int(np.sqrt(current().memory / 100)))
+    return np.sort(np.random.default_rng(seed).choice(len(task), size, replace=False))
+
+
+def pilot_penalty(K: np.ndarray, task: Task) -> float:
+    """Where a larger job starts its search, judged from a sample: the best penalty hardly depends on the row count.
+
+    It is the largest that does about as well as the best, since a search that starts on a plateau sees no slope.
+    """
+    if len(task) < 2:
+        return 1.0
+    if task.groups is not None and np.ptp(task.groups) == 0:
+        task = replace(task, groups=None)
+    with blas_threads():
+        weights = task.row_weights
+        spectrum = _dual_spectrum(K, np.einsum("ij,j->i", K, weights / weights.sum()), task, K.dtype)
+        best = spectrum.left_out(spectrum.choose(None)[0])[0]
+    return max(alpha for alpha, (loss, _) in spectrum.known.items() if loss <= 1.003 * best)
 
 
 def best_penalty(loss: Callable[[float], float], least: float, most: float) -> float:
@@ -120,7 +143,9 @@ class _Spectrum:
         """The penalty, and whether this precision is enough for it."""
         if alpha is not None:
             return alpha, alpha >= 100 * self.noise
-        most = 10 * max(float(self.values.max(initial=0)), self.noise)
+        most = 10 * float(self.values.max(initial=0))
+        if most <= 100 * self.noise:  # the inputs are all alike, as far as this precision shows
+            return 1e12 * self.noise, False
         least = max(5 * self.noise, 1e-13 * most)
         alpha = best_penalty(lambda alpha: self.left_out(alpha)[0], least, most)
         return alpha, alpha > least or self.left_out(alpha)[0] > 0.99 * self.left_out(alpha * 10**0.25)[0]

@@ -43,6 +43,11 @@ class Task:
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
+    @property
+    def hold_out_size(self) -> int:
+        """A fifth of a small task, a tenth of a larger one, and at most 5,000 rows."""
+        return max(1, min(len(self) // 5, 1000), min(len(self) // 10, 5000))
+
     def split(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Sorted rows to keep, and about `count` drawn rows to hold out, in whole groups. Neither part is empty."""
         groups = np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]

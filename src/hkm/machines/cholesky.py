@@ -1,0 +1,89 @@
+"""A positive semidefinite matrix and its Cholesky factor, in the memory of one."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.errors import InputError
+from hkm.runtime.tiles import spans
+
+
+def least_ridge(diagonal: np.ndarray, dtype: Any) -> np.ndarray:
+    """The least to add to each diagonal entry, so that rounding in `dtype` leaves a singular matrix definite."""
+    share = max(4 * np.sqrt(len(diagonal)) * float(np.finfo(dtype).eps), 1e-11)
+    return share * np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1).astype(np.float64)
+
+
+class Cholesky:
+    """Takes over the C-ordered `matrix`. M stays below the diagonal, and L of M + diag(ridge) = L Lᵀ goes above."""
+
+    def __init__(self, matrix: np.ndarray) -> None:
+        self.matrix = matrix
+        self.diagonal = matrix.diagonal().copy()
+        self.ridge = np.zeros(len(matrix))
+
+    def add_rows(self, rows: np.ndarray) -> None:
+        """M += rowsᵀ rows. The factor stays as it is."""
+        pivots = self.matrix.diagonal().copy()
+        np.fill_diagonal(self.matrix, self.diagonal)
+        self._call("syrk", 1, rows.T, 1, self.matrix.T, overwrite_c=True)
+        self.diagonal = self.matrix.diagonal().copy()
+        np.fill_diagonal(self.matrix, pivots)
+
+    def factor(self, ridge: np.ndarray) -> None:
+        """Factor M + diag(ridge). `self.ridge` is what was really added: no less than rounding calls for."""
+        potrf = linalg.get_lapack_funcs("potrf", (self.matrix,))
+        for margin in (1, 10, 100, 1000):
+            self.ridge = np.maximum(ridge, margin * least_ridge(self.diagonal, self.matrix.dtype))
+            self._mirror()
+            np.fill_diagonal(self.matrix, self.diagonal + self.ridge)
+            with blas_threads():
+                failed = potrf(self.matrix.T, lower=True, clean=False, overwrite_a=True)[1]
+            if not failed and np.isfinite(self.matrix.diagonal()).all():
+                return
+        raise InputError(
+            f"The kernel matrix is not positive semidefinite, or its values are too large for {self.matrix.dtype}. "
+            "Check the kernel and the scale of the inputs, or give a larger alpha."
+        )
+
+    def solve(self, B: np.ndarray, count: int | None = None) -> np.ndarray:
+        """(M + ridge)⁻¹ B; or that for the first `count` rows and columns alone, with zeros after it."""
+        half = self._call("trsm", 1, self.matrix.T, B.astype(self.matrix.dtype, "F"), lower=True, overwrite_b=True)
+        half[len(B) if count is None else count :] = 0
+        return self._call("trsm", 1, self.matrix.T, half, lower=True, trans_a=True, overwrite_b=True).astype(np.float64)
+
+    def times(self, V: np.ndarray) -> np.ndarray:
+        """M V."""
+        pivots = self.matrix.diagonal().copy()
+        np.fill_diagonal(self.matrix, self.diagonal)
+        product = self._call("symm", 1, self.matrix.T, V.astype(self.matrix.dtype, "F"))
+        np.fill_diagonal(self.matrix, pivots)
+        return product.astype(np.float64)
+
+    def invert(self) -> np.ndarray:
+        """Give up the factor for a new upper triangular R = L⁻ᵀ, so that (M + ridge)⁻¹ = R Rᵀ."""
+        with blas_threads():
+            linalg.get_lapack_funcs("trtri", (self.matrix,))(self.matrix.T, lower=True, overwrite_c=True)
+        return np.triu(self.matrix)
+
+    def _mirror(self) -> None:
+        panels = spans(len(self.matrix), 256)
+        for index, rows in enumerate(panels):
+            corner = self.matrix[rows, rows]
+            corner[:] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)
+            for columns in panels[index + 1 :]:
+                self.matrix[rows, columns] = self.matrix[columns, rows].T
+
+    def _call(self, routine: str, *arguments: Any, **options: Any) -> np.ndarray:
+        with blas_threads():
+            return linalg.get_blas_funcs(routine, (self.matrix,))(*arguments, **options)
+
+
+def times_upper(A: np.ndarray, R: np.ndarray) -> np.ndarray:
+    """A @ R for an upper triangular R, skipping most of its zeros. Unlike SciPy's routine this releases the GIL."""
+    product = np.empty(A.shape, np.result_type(A, R))
+    for columns in spans(len(R), 256):
+        np.matmul(A[:, : columns.stop], R[: columns.stop, columns], out=product[:, columns])
+    return product

@@ -1,0 +1,168 @@
+"""Kernel ridge past the size where an eigendecomposition pays: (K + alpha / w) c + b = y, with Σ c = 0."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hkm.kernels.base import Kernel
+from hkm.machines import spectral
+from hkm.machines.cholesky import Cholesky, least_ridge
+from hkm.machines.iterative import MOST_STEPS, ROUGH, ConjugateGradients, Operator, descend, tolerance_for
+from hkm.machines.preconditioner import Preconditioner
+from hkm.machines.solution import Solution
+from hkm.machines.task import LeftOut, Task
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.resources import current
+
+Gram = Callable[[np.ndarray], np.ndarray]  # a new matrix, for the inputs with these indices
+
+_DRIFT = 9  # how far the penalty may move before a preconditioner is made again
+
+
+def solve_closed(K: np.ndarray, task: Task, alpha: float | None, seed: int) -> Solution:
+    """Exact leave-one-out, from a Cholesky factor and its inverse for each penalty that is tried."""
+    system, weights = Cholesky(np.array(K, order="C")), task.row_weights
+    mean = np.average(task.targets, axis=0, weights=weights)
+    sides = np.column_stack([task.targets - mean, np.ones(len(task))])
+
+    @cache
+    def solve(alpha: float) -> Solution:
+        system.factor(alpha / weights)
+        solved = system.solve(sides)
+        ones, total = solved[:, -1], solved[:, -1].sum()
+        offset = solved[:, :-1].sum(axis=0) / total
+        coef = solved[:, :-1] - np.outer(ones, offset)
+        scores = task.targets - _left_out_residuals(system.invert(), ones / np.sqrt(total), coef, task.groups)
+        return Solution(coef, mean + offset, alpha, LeftOut(np.arange(len(task)), scores), task.loss(scores), "direct")
+
+    if alpha is None:
+        start = _pilot(lambda rows: K[np.ix_(rows, rows)], task, min(len(task) // 3, 1000), seed)
+        alpha = descend(lambda alpha: solve(alpha).loss, start, _least_alpha(system.diagonal, task))
+    return solve(alpha)
+
+
+def solve_direct(gram: Gram, task: Task, alpha: float | None, seed: int) -> Solution:
+    """One Cholesky factor, with the hold-out last, serves the fits with and without it and nearby penalties."""
+    order, count = _hold_out_last(task, seed)
+    system = Cholesky(gram(order))
+    start = _pilot(lambda rows: system.matrix[np.ix_(rows, rows)], task[order], 1000, seed) if alpha is None else alpha
+    solver = _HoldOut(task, order, count, system, lambda V, _: system.times(V), lambda V: system.times(V)[count:])
+    return solver.solve(alpha, start, "direct")
+
+
+def solve_tiled(
+    kernel: Kernel, A: Any, task: Task, alpha: float | None, seed: int, patience: float = np.inf
+) -> Solution:
+    """Conjugate gradients that compute K anew, a tile at a time. Raises `TooSlow` after `patience` steps."""
+    order, count = _hold_out_last(task, seed)
+    start = _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, 1000, seed) if alpha is None else alpha
+    A = A[order]
+    diagonal = kernel.diagonal(A)
+    room = current().memory / 3 / diagonal.itemsize
+    rank = int(max(1, min(max(len(A) / 14, 500), 2500, count / 2, room / len(A), np.sqrt(room / 6))))
+
+    def times(V: np.ndarray, count: int) -> np.ndarray:
+        if solver.state.steps >= patience:
+            raise TooSlow
+        return np.pad(kernel.self_times(A[:count], V[:count]), ((0, len(A) - count), (0, 0)))
+
+    def held_scores(V: np.ndarray) -> np.ndarray:
+        return kernel.times(A[count:], A[:count], V[:count])
+
+    solver = _HoldOut(task, order, count, Preconditioner(kernel, A, diagonal, rank), times, held_scores)
+    return solver.solve(alpha, start, "cg")
+
+
+class TooSlow(Exception):
+    """Iterating has by now cost what a factorisation would."""
+
+
+class _HoldOut:
+    """Choose the penalty with the first `count` rows of `order`, then let the rest join. They stay zero till then."""
+
+    def __init__(
+        self,
+        task: Task,
+        order: np.ndarray,
+        count: int,
+        inverse: Cholesky | Preconditioner,
+        times: Callable[[np.ndarray, int], np.ndarray],
+        held_scores: Operator,
+    ) -> None:
+        self.task, self.order, self.count = task[order], order, count
+        self.inverse, self.times, self.held_scores = inverse, times, held_scores
+        self.mean = np.average(task.targets, axis=0, weights=task.weights)
+        self.state = ConjugateGradients(self.task.targets - self.mean)
+        self.factored: float | None = None
+
+    def solve(self, alpha: float | None, start: float, name: str) -> Solution:
+        state, count, held = self.state, self.count, self.task[self.count :]
+
+        @cache
+        def trial(alpha: float) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+            offset, _ = self._fit(alpha, count, ROUGH)
+            scores = self.held_scores(state.X)
+            residual = state.residual + state.ridge * state.X
+            residual[count:] = state.B[count:] - scores
+            return held.loss(scores + offset), scores + offset, state.X.copy(), state.B - residual
+
+        if alpha is None:
+            alpha = descend(lambda alpha: trial(alpha)[0], start, _least_alpha(self.inverse.diagonal, self.task))
+        loss, scores, state.X, product = trial(alpha)
+        state.set_system(state.B, product)
+        intercept, converged = self._fit(alpha, len(self.task), tolerance_for(self.inverse.diagonal.dtype))
+        if not converged:
+            state.warn()
+        coef = state.X[np.argsort(self.order)]
+        return Solution(coef, intercept, alpha, LeftOut(self.order[count:], scores), loss, name)
+
+    def _fit(self, alpha: float, count: int, tolerance: float) -> tuple[np.ndarray, bool]:
+        """Solve for the first `count` rows. Returns the intercept, and whether the tolerance was met."""
+        ridge = alpha / self.task.row_weights
+        if self.factored is None or not self.factored / _DRIFT <= alpha <= self.factored * _DRIFT:
+            self.inverse.factor(ridge)
+            self.factored = alpha
+            self.least = np.where(self.inverse.ridge > ridge, self.inverse.ridge, 0)
+        self.state.set_ridge(np.maximum(ridge, self.least))
+        ones = self.inverse.solve(np.ones((len(ridge), 1)), count)[:, 0]
+        ones /= ones.sum()
+
+        def precondition(R: np.ndarray) -> np.ndarray:
+            """The constant part of a residual is the intercept's business, and every step keeps Σ c = 0."""
+            Z = self.inverse.solve(R - np.einsum("i,ij->j", ones, R), count)
+            return Z - np.outer(ones, Z.sum(axis=0))
+
+        def gauge(R: np.ndarray) -> np.ndarray:
+            weights = self.task.row_weights[:count]
+            return np.sqrt(weights)[:, None] * (R[:count] - np.average(R[:count], axis=0, weights=weights))
+
+        converged = self.state.run(lambda V: self.times(V, count), precondition, tolerance, MOST_STEPS, gauge)
+        return self.mean + np.einsum("i,ij->j", ones, self.state.residual), converged
+
+
+def _left_out_residuals(root: np.ndarray, ones: np.ndarray, coef: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """G[g, g]⁻¹ c[g] for each group g, where G = root rootᵀ - ones onesᵀ maps targets to coefficients."""
+    if groups is None:
+        return coef / (np.einsum("ij,ij->i", root, root) - ones**2)[:, None]
+    residuals = np.empty(coef.shape)
+    with blas_threads():
+        for rows in spectral.equal_groups(groups):
+            part = root[rows]
+            residuals[rows] = np.linalg.solve(part @ part.mT - ones[rows, None] * ones[rows][:, None], coef[rows])
+    return residuals
+
+
+def _hold_out_last(task: Task, seed: int) -> tuple[np.ndarray, int]:
+    kept, held = task.split(task.hold_out_size, seed)
+    return np.concatenate([np.random.default_rng(seed).permutation(kept), held]), len(kept)
+
+
+def _pilot(gram: Gram, task: Task, size: int, seed: int) -> float:
+    rows = spectral.pilot_rows(task, size, seed)
+    return spectral.pilot_penalty(gram(rows), task[rows])
+
+
+def _least_alpha(diagonal: np.ndarray, task: Task) -> float:
+    return float(np.median(least_ridge(diagonal, diagonal.dtype) * task.row_weights))

@@ -1,0 +1,107 @@
+"""Conjugate gradients that carry on from one system to a nearby one, and the search for a penalty that uses them."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from hkm.runtime.progress import stage
+
+Operator = Callable[[np.ndarray], np.ndarray]
+
+ROUGH = 2e-2  # enough to compare two penalties
+MOST_STEPS = 300
+_GAIN = 1e-3
+_STEP = 10**0.5
+
+
+def tolerance_for(dtype: Any) -> float:
+    return 1e-3 if dtype == np.float32 else 1e-5
+
+
+class ConjugateGradients:
+    """The state of solving (M + diag(ridge)) X = B, each column by itself, for a symmetric M."""
+
+    def __init__(self, B: np.ndarray) -> None:
+        self.B = B
+        self.X = np.zeros(B.shape)
+        self.residual = B.astype(np.float64)
+        self.ridge = np.zeros((len(B), 1))
+        self.steps = 0
+        self.error = 1.0
+
+    def set_ridge(self, ridge: np.ndarray) -> None:
+        self.residual -= (ridge[:, None] - self.ridge) * self.X
+        self.ridge = ridge[:, None]
+
+    def set_system(self, B: np.ndarray, product: np.ndarray) -> None:
+        """Go on to another B and M, of which `product` is M X."""
+        self.B, self.residual = B, B - product - self.ridge * self.X
+
+    def run(
+        self,
+        times: Operator,
+        precondition: Operator,
+        tolerance: float,
+        most: int = MOST_STEPS,
+        gauge: Operator | None = None,
+    ) -> bool:
+        """Take up to `most` steps, and say whether the relative error of each column is within `tolerance`.
+
+        It is measured in the system's own norm, or as the length of `gauge(residual)` against that of `gauge(B)`.
+        """
+        direction, before = np.zeros(self.X.shape), np.zeros(self.X.shape[1])
+        with stage("Solving", 1) as advance:
+            done = 0.0
+            for step in range(most + 1):
+                Z = precondition(self.residual)
+                left = np.maximum(_dots(self.residual, Z), 0)
+                if gauge is None:
+                    squares = _ratio(left, np.abs(_dots(self.B, self.X)) + left)
+                else:
+                    squares = _ratio(*(np.sum(gauge(part) ** 2, axis=0) for part in (self.residual, self.B)))
+                self.error = float(np.sqrt(squares.max()))
+                reached = float(np.log(np.clip(self.error, tolerance, 1)) / np.log(tolerance))
+                advance(max(reached - done, 0))
+                done = max(reached, done)
+                if self.error <= tolerance or step == most:
+                    break
+                direction, before = Z + _ratio(left, before) * direction, left
+                image = times(direction) + self.ridge * direction
+                length = _ratio(left, _dots(direction, image))
+                self.X += length * direction
+                self.residual -= length * image
+                self.steps += 1
+        return self.error <= tolerance
+
+    def warn(self) -> None:
+        warnings.warn(
+            f"Conjugate gradients did not converge in {self.steps} steps: the relative error is about {self.error:.1g}. "
+            "A larger alpha, a narrower kernel or more memory (hkm.resources) would help.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+
+
+def descend(loss: Callable[[float], float], alpha: float, least: float) -> float:
+    """From `alpha`, move down or else up by half decades while that pays. No penalty is tried twice."""
+    alpha = max(alpha, least)
+    start, best = alpha, loss(alpha)
+    for factor in (1 / _STEP, _STEP):
+        while alpha * factor >= least and (trial := loss(alpha * factor)) < best:
+            alpha, best, paid = alpha * factor, trial, trial < (1 - _GAIN) * best
+            if not paid:
+                break
+        if alpha != start:
+            break
+    return alpha
+
+
+def _dots(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", A, B)
+
+
+def _ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below > 0)

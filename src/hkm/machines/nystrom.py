@@ -1,0 +1,102 @@
+"""Kernel ridge over given centres Z: linear ridge on the features k(x, Z) R, where R Rᵀ = k(Z, Z)⁻¹.
+
+With few rows per centre, or a dear kernel, their normal equations are added up in one pass. With many, conjugate
+gradients are quicker. As in Falkon, the normal equations of the centres' own rows precondition them; adding a sample
+of other rows cuts the steps several times.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hkm.kernels.base import Kernel
+from hkm.machines.cholesky import Cholesky, times_upper
+from hkm.machines.iterative import ROUGH, ConjugateGradients, tolerance_for
+from hkm.machines.primal import NormalEquations, solve_streamed
+from hkm.machines.solution import Solution
+from hkm.machines.task import Task
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.source import Mapped
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+
+_SAMPLE = 6  # rows per centre in the preconditioner
+_STEPS = 25  # about what a solve takes
+
+
+def solve_nystrom(
+    kernel: Kernel, A: Any, Z: Any, task: Task, alpha: float | None, seed: int, own_rows: np.ndarray
+) -> Solution:
+    """`A` and `Z` are prepared inputs and centres. `own_rows` are the rows of `A` that are known to be centres."""
+    root, jitter = _inverse_root(kernel.matrix(Z, label=None))
+    alpha = None if alpha is None else max(alpha, jitter)  # or the jitter's own directions would be fitted
+    features = Mapped(lambda batch: times_upper(kernel.block(batch, Z), root), A, (len(Z),))
+    saved = 2 * len(Z) * (1 - _SAMPLE * len(Z) / len(A))
+    if saved > _STEPS * (kernel.cost(A) + 8 * task.targets.shape[1]):
+        solution = _iterate(kernel, A, Z, root, NormalEquations(features, task, root.dtype), alpha, seed, own_rows)
+    else:
+        solution = replace(solve_streamed(features, task, alpha, seed, root.dtype), solver="nystrom")
+    return replace(solution, coef=_product(root, solution.coef))
+
+
+def _inverse_root(K: np.ndarray) -> tuple[np.ndarray, float]:
+    system = Cholesky(K)
+    system.factor(np.zeros(len(K)))
+    return system.invert(), float(system.ridge.mean())
+
+
+def _product(matrix: np.ndarray, V: np.ndarray) -> np.ndarray:
+    """In float64, since the terms cancel."""
+    with blas_threads():
+        return np.vstack([matrix[rows].astype(np.float64) @ V for rows in spans(len(matrix), 64)])
+
+
+def _iterate(
+    kernel: Kernel,
+    A: Any,
+    Z: Any,
+    root: np.ndarray,
+    normal: NormalEquations,
+    alpha: float | None,
+    seed: int,
+    own_rows: np.ndarray,
+) -> Solution:
+    task = normal.task
+    kept, held, rest = normal.split(seed)
+    sample = np.union1d(np.random.default_rng(seed).choice(kept, min(len(kept), _SAMPLE * len(Z)), False), own_rows)
+    normal.stream(sample)
+    share = task.row_weights[sample].sum() / task.row_weights.sum()
+    targets, side = task.targets - normal.mean, rows_per_tile(len(Z) * root.itemsize, ideal_bytes=1e6, most=2048)
+
+    def gather(rows: np.ndarray, V: np.ndarray | None = None) -> np.ndarray:
+        """Dᵀ W D V over `rows`, or Dᵀ W y without V."""
+        if V is not None:
+            coef, offset = _product(root, V[:-1]).astype(root.dtype), V[-1] - normal.shift @ V[:-1]
+
+        def work(span: slice) -> np.ndarray:
+            total = np.zeros((len(Z) + 1, targets.shape[1]))
+            for some in np.split(rows[span], range(side, span.stop - span.start, side)):
+                block = kernel.block(A[some], Z)
+                values = targets[some] if V is None else block @ coef + offset
+                values = values if task.weights is None else values * task.weights[some, None]
+                total[:-1] += block.T @ values.astype(block.dtype)
+                total[-1] += values.sum(axis=0)
+            return total
+
+        total = sum(map_tiles(work, spans(len(rows), 16 * side)), np.zeros((len(Z) + 1, targets.shape[1])))
+        return np.vstack([_product(root.T, total[:-1]) - np.outer(normal.shift, total[-1]), total[-1]])
+
+    state = ConjugateGradients(gather(kept))
+
+    def fit(alpha: float, rows: np.ndarray = kept, tolerance: float = ROUGH) -> np.ndarray:
+        normal.system.factor(normal.ridge(alpha * share))
+        state.set_ridge(np.append(normal.system.ridge[:-1] / share, 0))
+        converged = state.run(lambda V: gather(rows, V), lambda R: share * normal.system.solve(R), tolerance)
+        if not converged and rows is not kept:
+            state.warn()
+        return state.X
+
+    alpha, state.X, left_out = normal.choose(fit, held, normal.read(held), alpha, seed)
+    everything = np.arange(len(task))
+    state.set_system(state.B + gather(np.concatenate([held, rest])), gather(everything, state.X))
+    return normal.solution(fit(alpha, everything, tolerance_for(root.dtype)), alpha, left_out, "nystrom-cg")

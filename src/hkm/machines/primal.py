@@ -1,0 +1,130 @@
+"""Ridge from the normal equations, which one pass over the rows adds up."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hkm.machines import spectral
+from hkm.machines.cholesky import Cholesky, least_ridge
+from hkm.machines.iterative import ROUGH, ConjugateGradients, descend, tolerance_for
+from hkm.machines.solution import Solution
+from hkm.machines.task import LeftOut, Task
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.progress import stage
+from hkm.runtime.resources import current
+from hkm.runtime.source import Source
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+
+_QUICK = 3000  # up to this size a new factor costs no more than a few steps with an old one
+
+
+def read_rows(source: Source, rows: np.ndarray, out: np.ndarray, shift: Any = 0, label: str | None = None) -> None:
+    """Set `out` to `source[rows] - shift`, in tiles."""
+
+    def work(span: slice) -> None:
+        np.subtract(source[rows[span]], shift, out=out[span], casting="same_kind")
+
+    list(map_tiles(work, spans(len(rows), rows_per_tile(out[0].nbytes, most=512)), label=label))
+
+
+class NormalEquations:
+    """Dᵀ W D and Dᵀ W (y - mean) over the rows added so far, where a row of D is (features - shift, 1).
+
+    The shift is the mean of the first rows read. It only guards the precision: the last unknown is the intercept.
+    """
+
+    def __init__(self, source: Source, task: Task, dtype: Any) -> None:
+        self.source, self.task, self.width = source, task, source.shape[1] + 1
+        self.system = Cholesky(np.zeros((self.width, self.width), dtype))
+        self.sides = np.zeros((self.width, task.targets.shape[1]))
+        self.mean = np.average(task.targets, axis=0, weights=task.weights)
+        self.shift: Any = None
+        spare = max(current().memory - self.system.matrix.nbytes, current().memory / 4)
+        self.room = max(2, int(spare / 2.5 / self.system.matrix[0].nbytes))  # rows that may be held at once
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        """Rows of D."""
+        D = np.ones((len(rows), self.width), self.system.matrix.dtype)
+        read_rows(self.source, rows, D[:, :-1], 0 if self.shift is None else self.shift)
+        if self.shift is None:
+            self.shift = D[:, :-1].mean(axis=0, dtype=np.float64).astype(D.dtype)
+            D[:, :-1] -= self.shift
+        return D
+
+    def add(self, D: np.ndarray, task: Task) -> None:
+        """Add rows of D, which are overwritten, with their targets."""
+        roots = np.sqrt(task.row_weights)[:, None]
+        if task.weights is not None:
+            D *= roots.astype(D.dtype)
+        self.system.add_rows(D)
+        with blas_threads():
+            self.sides += ((roots * (task.targets - self.mean)).T.astype(D.dtype) @ D).T
+
+    def stream(self, rows: np.ndarray) -> None:
+        with stage("Fitting", len(rows)) as advance:
+            for span in spans(len(rows), min(self.room, max(2048, 4_000_000 // self.width))):
+                self.add(self.read(rows[span]), self.task[rows[span]])
+                advance(span.stop - span.start)
+
+    def ridge(self, alpha: float) -> np.ndarray:
+        least = least_ridge(self.system.diagonal, self.system.matrix.dtype)
+        return np.append(np.maximum(alpha, least[:-1]), 0)
+
+    def choose(
+        self, fit: Callable[[float], np.ndarray], held: np.ndarray, D: np.ndarray, alpha: float | None, seed: int
+    ) -> tuple[float, np.ndarray, LeftOut]:
+        """The penalty, its unknowns from `fit` and their scores on the `held` rows, which `D` holds."""
+        task = self.task[held]
+
+        @cache
+        def trial(alpha: float) -> tuple[float, np.ndarray, np.ndarray]:
+            unknowns = fit(alpha).copy()
+            with blas_threads():
+                scores = D @ unknowns.astype(D.dtype) + self.mean
+            return task.loss(scores), unknowns, scores
+
+        if alpha is None:
+            rows = spectral.pilot_rows(task, 1000, seed)
+            with blas_threads():
+                sample = D[rows, :-1]
+                start = spectral.pilot_penalty(sample @ sample.T, task[rows])
+            alpha = descend(lambda alpha: trial(alpha)[0], start, float(self.ridge(0)[:-1].min()))
+        return alpha, trial(alpha)[1], LeftOut(held, trial(alpha)[2])
+
+    def solution(self, unknowns: np.ndarray, alpha: float, left_out: LeftOut, solver: str) -> Solution:
+        coef, loss = unknowns[:-1], self.task[left_out.rows].loss(left_out.scores)
+        return Solution(coef, self.mean + unknowns[-1] - self.shift @ coef, alpha, left_out, loss, solver)
+
+    def split(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Rows to keep, held-out rows that are scored, and those of their groups for which there is no room."""
+        kept, held = self.task.split(min(self.task.hold_out_size, self.room), seed)
+        scored = np.random.default_rng(seed).permutation(len(held)) < self.room
+        return kept, held[scored], held[~scored]
+
+
+def solve_streamed(source: Source, task: Task, alpha: float | None, seed: int, dtype: Any) -> Solution:
+    """Read each row once. The hold-out waits in memory until it has chosen the penalty, and then joins the rest."""
+    normal = NormalEquations(source, task, dtype)
+    kept, held, rest = normal.split(seed)
+    normal.stream(kept)
+    system, state, factored = normal.system, ConjugateGradients(normal.sides.copy()), -1.0
+
+    def fit(alpha: float, tolerance: float = ROUGH) -> np.ndarray:
+        nonlocal factored
+        state.set_ridge(normal.ridge(alpha))
+        near = normal.width > _QUICK and factored / 30 <= alpha <= factored * 30
+        if not (near and state.run(system.times, system.solve, tolerance, 15)):
+            system.factor(normal.ridge(alpha))
+            factored = alpha
+            state.set_ridge(np.append(system.ridge[:-1], 0))
+            state.run(system.times, system.solve, tolerance**2, 2)
+        return state.X
+
+    D = normal.read(held)
+    alpha, state.X, left_out = normal.choose(fit, held, D, alpha, seed)
+    normal.add(D, task[held])
+    normal.stream(rest)
+    state.set_system(normal.sides, system.times(state.X))
+    return normal.solution(fit(alpha, tolerance_for(dtype)), alpha, left_out, "primal")
