@@ -38,6 +38,9 @@ def _shared_options(
     ] = None,
     hop: Annotated[str | None, Option(metavar="LENGTH", help="The step between windows. [default: the window]")] = None,
     encoding: Encoding = "utf-8",
+    text: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Tables: a column that is text, whatever it looks like.")
+    ] = None,
     keep_na: KeepNa = False,
     decimal: Decimal = None,
     day_first: DayFirst = None,

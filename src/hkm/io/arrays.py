@@ -1,12 +1,9 @@
 """NumPy's .npy and .npz files. Nothing in them is unpickled."""
 
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -63,19 +60,11 @@ def read_arrays(path: Path, labels: Path | None, request: Request) -> Data:
 def _intact(path: str | Path) -> Iterator[None]:
     try:
         yield
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except (
-        ValueError,
-        EOFError,
-        SyntaxError,
-        TokenError,
-        NotImplementedError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except Exception as error:  # damaged bytes make zipfile and NumPy raise errors of every kind
         if "object" in str(error).lower() and "pickled" not in str(error):
             raise InputError(
                 f"{path} holds Python objects, and opening those could run code. Save numbers, with NaN after "

@@ -80,6 +80,7 @@ class Request:
     fitted: bool
     classes: np.ndarray | None
     id: str | None
+    text: tuple[str, ...]
     root: Path | None
     part: str | None
     window: int | str | None
@@ -104,4 +105,4 @@ def row_numbers(rows: Any) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -42,6 +42,7 @@ def read(
     window: int | str | None = None,
     hop: int | str | None = None,
     encoding: str = "utf-8",
+    text: str | Sequence[str] | None = None,
     keep_na: bool = False,
     decimal: str | None = None,
     day_first: bool | None = None,
@@ -70,11 +71,12 @@ def read(
     request = Request(
         reading=replace(reading, **{name: value for name, value in said.items() if value is not None}),  # type: ignore[arg-type]
         options=TableOptions(encoding, keep_na, decimal, day_first, header, sheet),
-        targets=(target,) if isinstance(target, str) else tuple(target or ()),
+        targets=_names(target),
         labels=labels,
         fitted=like is not None and not isinstance(like, Reading),
         classes=classes,
         id=id,
+        text=_names(text),
         root=None if root is None else Path(root).expanduser(),
         part=None if part is None else check_choice("part", part, ("train", "val", "test")),
         window=window,
@@ -90,6 +92,10 @@ def read(
             f"--window and --hop cut up series, but this data is of kind {data.kind!r}. Pass --kind series."
         )
     return replace(data, reading=request.reading, notes=tuple(dict.fromkeys(request.notes)))
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if given is None else tuple(map(str, [given] if np.ndim(given) == 0 else given))
 
 
 def _existing(given: Sequence[PathLike]) -> list[Path]:

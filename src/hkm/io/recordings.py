@@ -30,11 +30,16 @@ def read_recordings(paths: Sequence[str], request: Request) -> list[np.ndarray]:
                 recordings.append(_from_array(path, request))
             else:
                 table = read_table(path, like=_format(request), options=request.options)
-                recordings.append(from_table(table, table.frame, request))
+                recordings.append(whole_table(table, table.frame, request))
                 remarks.update({re.sub(r"[\d,]+", "", note): f"{path}: {note}" for note in table.notes})
             advance(1)
     request.notes.extend(remarks.values())  # one of each sort, however many files there are
     return recordings
+
+
+def whole_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarray:
+    """A row with neither a time nor a sample, such as a row of units, is not a gap."""
+    return from_table(table, frame if _clock(frame) is None else frame.dropna(how="all"), request)
 
 
 def from_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarray:
@@ -55,7 +60,7 @@ def from_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarra
     if not wanted and (others := [name for name in frame.columns if name not in chosen]):
         request.notes.append(f"The channels are {listed(chosen)}; left out {listed(others)}.")
     if clock is not None and clock not in chosen:
-        _check_step(frame[clock], table.path, request)
+        _check_step(frame[clock].dropna(), table.path, request)
     request.settle(columns=tuple(chosen))
     return _counted(frame[chosen].to_numpy(np.float64), table.path, request)
 
@@ -68,7 +73,8 @@ def _format(request: Request) -> TableFormat | None:
 
 def _clock(frame: pd.DataFrame) -> str | None:
     """The column of times: one that rises and is dates or has such a name, or a first one that rises evenly."""
-    for position, (name, column) in enumerate(frame.items()):
+    for position, name in enumerate(frame.columns):
+        column = frame[name].dropna()
         if len(frame.columns) > 1 and column.dtype.kind in "fM" and column.is_monotonic_increasing:
             steps = _steps(column)
             even = position == 0 and len(steps) > 2 and steps.min() > 0 and np.ptp(steps) <= 0.01 * steps.max()
@@ -79,7 +85,7 @@ def _clock(frame: pd.DataFrame) -> str | None:
 
 def _steps(clock: pd.Series) -> np.ndarray:
     steps = np.diff(clock.to_numpy())
-    return steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps
+    return (steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps) / np.diff(clock.index)
 
 
 def _check_step(clock: pd.Series, path: Path, request: Request) -> None:

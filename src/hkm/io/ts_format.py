@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from hkm.io.data import Data, Request, row_numbers
-from hkm.io.table_rows import _decoded
+from hkm.io.table_rows import decoded
 from hkm.runtime.errors import InputError
 
 
@@ -14,7 +14,7 @@ def read_ts(path: Path, request: Request) -> Data:
     if request.reading.kind not in (None, "series"):
         raise InputError(f"{path} holds series, but data of kind {request.reading.kind!r} is needed.")
     lines = [
-        (number, line.strip()) for number, line in enumerate(_decoded(path, request.options.encoding).split("\n"), 1)
+        (number, line.strip()) for number, line in enumerate(decoded(path, request.options.encoding).split("\n"), 1)
     ]
     lines = [(number, line) for number, line in lines if line and line[0] not in "#%"]
     tags = {words[0]: words[1:2] for _, line in lines if line[0] == "@" and (words := line.lower().split())}
@@ -27,6 +27,8 @@ def read_ts(path: Path, request: Request) -> Data:
         fields = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
         if classes or amounts:
             labels.append(fields.pop().strip())
+            if not fields or not labels[-1] or "," in labels[-1]:
+                raise InputError(f"{path}, line {number}: a colon and a label must follow the samples.")
         series.append(_channels(fields, f"{path}, line {number}"))
         if series[-1].shape[1] != series[0].shape[1]:
             raise InputError(
@@ -39,8 +41,6 @@ def read_ts(path: Path, request: Request) -> Data:
 
 def _channels(fields: list[str], where: str) -> np.ndarray:
     """(length, channels), with NaN for "?" and after the end of a short channel."""
-    if not fields:
-        raise InputError(f"{where}: a colon and a label must follow the samples. Is the file cut short?")
     try:
         channels = [
             np.array((field.replace("?", "nan").strip(", ") or "nan").split(","), np.float64) for field in fields
