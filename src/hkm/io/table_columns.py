@@ -18,12 +18,12 @@ _FEW = 10
 class Column:
     """One column's cells. Each distinct spelling is looked at once; `codes` says which one a row has."""
 
-    def __init__(self, name: str, cells: np.ndarray, lines: Sequence[int], where: str) -> None:
+    def __init__(self, name: str, cells: np.ndarray, lines: Sequence[int], where: str, *, verbatim: bool) -> None:
         self.name, self.lines, self.where = name, lines, where
         self.codes, distinct = pd.factorize(cells)
         self.spellings: list[str] = distinct.tolist()
         if re.search(r"[^!-~]", "".join(self.spellings)):
-            self.spellings = [tidy(cell) for cell in self.spellings]
+            self.spellings = [cell.strip() if verbatim else tidy(cell) for cell in self.spellings]
         self.gaps = np.array([not cell[-1:].isdigit() and table_cells.is_missing(cell) for cell in self.spellings])
         self.known = [cell for cell, gap in zip(self.spellings, self.gaps) if not gap]
 

@@ -36,7 +36,7 @@ class Grid:
 
 def text_rows(path: Path, encoding: str) -> Grid:
     """Split a CSV file, whatever its separator."""
-    text = _decoded(path, encoding)
+    text = decoded(path, encoding)
     declared = re.match(r'"?sep=(.)"?\n', text)
     separator = declared[1] if declared else _separator(text)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
@@ -101,7 +101,8 @@ def check_size(cells: int, path: Path) -> None:
         raise InputError(f"{path} has more than {MAX_CELLS:,} cells. Load it yourself and pass the array to hkm.")
 
 
-def _decoded(path: Path, encoding: str) -> str:
+def decoded(path: Path, encoding: str) -> str:
+    """The file's text, without a byte-order mark."""
     check_size(path.stat().st_size // 20, path)
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
@@ -128,6 +129,8 @@ def _separator(text: str) -> str:
     sample = "".join(split)
     if all(re.search("[;\t|]", line) for line in split if re.search(r"\d,\d", line)):
         sample = re.sub(r"(?<=\d),(?=\d)", ".", sample)
+    if len(present := set(sample) & set(",;\t|")) == 1:
+        return present.pop()
     with tempfile.TemporaryDirectory() as folder, _database() as database:
         Path(folder, "sample").write_text(sample, "utf-8")
         query = "SELECT Delimiter FROM sniff_csv(?, all_varchar = true, null_padding = true, ignore_errors = true)"

@@ -83,13 +83,14 @@ def read_table(
         if position is not None:
             names[position] = name
     find_columns(needed, names, str(path))
-    kinds = {**earlier.kinds, **{names[position]: "text" for position in find_columns(text, names, str(path))}}
+    verbatim = [names[position] for position in find_columns(text, names, str(path))]
+    kinds = earlier.kinds | dict.fromkeys(verbatim, "text")
     keep_na = options.keep_na or earlier.keep_na
 
     where = f"{path}, {'line' if separator else 'row'}"
     values = dict(zip(names, body.columns))
     columns = [
-        Column(name, cells if cells.dtype == object else _spelled(cells), body.lines, where)
+        Column(name, cells if cells.dtype == object else _spelled(cells), body.lines, where, verbatim=name in verbatim)
         for name, cells in values.items()
         if cells.dtype == object or kinds.get(name, "number") != "number"
     ]

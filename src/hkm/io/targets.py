@@ -1,6 +1,5 @@
 """A table split into its inputs and what is to be predicted."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hkm.io.table_cells import is_number
-from hkm.io.tables import TableFormat, TableOptions, read_table
+from hkm.io.tables import Table, TableFormat
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import listed
 
@@ -29,23 +28,13 @@ class Labelled:
     notes: tuple[str, ...]
 
 
-def read_labelled(
-    path: str | os.PathLike[str],
-    target: str | Sequence[str],
-    *,
-    classify: bool | None = None,
-    like: TableFormat | None = None,
-    needed: Sequence[str] = (),
-    text: Sequence[str] = (),
-    options: TableOptions | None = None,
-) -> Labelled:
-    """Read a table and take out its `target` columns. Unless `classify` says, their values decide the task."""
+def split_targets(table: Table, target: str | Sequence[str], classify: bool | None = None) -> Labelled:
+    """Take the `target` columns out of a table. Unless `classify` says, their values decide the task."""
     wanted = [target] if isinstance(target, str) else list(target)
-    table = read_table(path, like=like, needed=[*wanted, *needed], text=text, options=options)
     names = list(dict.fromkeys(map(table.column, wanted)))
     rows = np.flatnonzero(table.frame[names].notna().all(axis=1))
     if not len(rows):
-        raise InputError(f"No row of {path} has a value for {listed(names)}.")
+        raise InputError(f"No row of {table.path} has a value for {listed(names)}.")
     frame = table.frame.iloc[rows].reset_index(drop=True)
     notes = list(table.notes)
     if len(rows) < len(table.frame):
