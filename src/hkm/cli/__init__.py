@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 
 import hkm
 from hkm.cli.demo import demo
+from hkm.cli.density import density
 from hkm.cli.describe import info
 from hkm.cli.evaluate import evaluate
 from hkm.cli.fit import fit
@@ -49,6 +50,7 @@ app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(info)
+app.command()(density)
 
 
 def main() -> None:

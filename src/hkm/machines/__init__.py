@@ -1,5 +1,6 @@
 """Machines that learn from kernels, features or rows."""
 
+from hkm.machines.backprop import BackpropClassifier, BackpropRegressor
 from hkm.machines.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor
 
-__all__ = ["KernelRidgeClassifier", "KernelRidgeRegressor"]
+__all__ = ["BackpropClassifier", "BackpropRegressor", "KernelRidgeClassifier", "KernelRidgeRegressor"]

@@ -1,0 +1,159 @@
+"""Bandwidths: given ones, checked, and the rules that choose one per column in the data's units."""
+
+from math import log
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from hkm.density.base import spread_rows
+from hkm.density.distances import RowDistance
+from hkm.density.plug_in import Column
+from hkm.density.sums import WindowSum
+from hkm.density.windows import GAUSSIAN, Window
+from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.values import frozen_array
+
+RULES = ("auto", "scott", "silverman", "sheather-jones", "loo", "sqrt")
+
+_SCORED_ROWS, _WINDOW_ROWS = 2000, 20_000
+
+
+def check_bandwidth(given: Any, dimension: int) -> np.ndarray:
+    """A vector (d,) of widths, or a matrix (d, d) that stands for their squares."""
+    bandwidth = np.array(frozen_array("bandwidth", given, dtype=np.float64))
+    if bandwidth.shape not in ((), (dimension,), (dimension, dimension)):
+        raise InputError(
+            f"bandwidth must be a number, one for each of the {dimension} columns, or a {dimension} x {dimension} "
+            f"matrix; got shape {bandwidth.shape}."
+        )
+    if bandwidth.ndim < 2:
+        if bandwidth.min() <= 0:
+            raise InputError(f"bandwidth must be above 0; got {given!r}.")
+        return bandwidth * np.ones(dimension)
+    try:
+        widths = np.linalg.norm(np.linalg.cholesky(bandwidth), axis=1)
+        if np.allclose((bandwidth - bandwidth.T) / np.outer(widths, widths), 0, atol=1e-6):
+            return bandwidth
+    except np.linalg.LinAlgError:
+        pass
+    raise InputError("A bandwidth matrix must be symmetric and positive definite, like a covariance.")
+
+
+class Scaling:
+    """The map to coordinates in which the bandwidth is one, with the origin among the `points`."""
+
+    def __init__(self, bandwidth: np.ndarray, points: np.ndarray) -> None:
+        self.root = np.linalg.cholesky(bandwidth) if bandwidth.ndim == 2 else bandwidth
+        self.origin = np.quantile(points[:: -(-len(points) // 101)], 0.5, axis=0, method="lower")
+
+    def __call__(self, X: np.ndarray) -> np.ndarray:
+        offsets = X - self.origin
+        if self.root.ndim == 1:
+            offsets /= self.root
+            return offsets
+        return np.ascontiguousarray(linalg.solve_triangular(self.root, offsets.T, lower=True, check_finite=False).T)
+
+    def stretch(self, steps: np.ndarray) -> np.ndarray:
+        """Steps in the scaled coordinates, in the data's."""
+        return steps * self.root if self.root.ndim == 1 else steps @ self.root.T
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.root if self.root.ndim == 1 else self.root.diagonal()).sum())
+
+    @property
+    def extents(self) -> np.ndarray:
+        """How far, in each column, a step goes at most whose scaled coordinates are all within one."""
+        return self.root if self.root.ndim == 1 else np.abs(self.root).sum(axis=1)
+
+
+def column_deviations(X: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
+    """Standard deviations. A constant column has no scale of its own, and is given 1."""
+    offsets = X - X[0]
+    offsets -= np.average(offsets, axis=0, weights=shares)
+    variances = np.average(np.square(offsets, out=offsets), axis=0, weights=shares)
+    count = effective_count(X, shares)
+    return np.where(variances > 0, np.sqrt(variances * (count / (count - 1) if count > 1 else 1)), 1.0)
+
+
+def effective_count(X: np.ndarray, shares: np.ndarray | None) -> float:
+    """The number of equal rows that would give a mean as precise as the weighted one (Kish)."""
+    return len(X) if shares is None else float(1 / np.square(shares).sum())
+
+
+def choose_bandwidth(rule: str, X: np.ndarray, shares: np.ndarray | None, window: Window) -> np.ndarray:
+    """Rules are stated for the Gaussian; another window is widened to the same variance."""
+    check_choice("bandwidth", rule, RULES)
+    n, d, deviations = effective_count(X, shares), X.shape[1], column_deviations(X, shares)
+    if rule == "sqrt":  # the window's own volume is V1 / sqrt(n)
+        return deviations * n ** (-1 / (2 * d))
+    if rule == "scott":
+        widths = deviations * n ** (-1 / (d + 4))
+    elif rule == "silverman":
+        widths = deviations * _normal_factor(n, d)
+    elif rule == "loo":
+        widths = deviations * _likeliest_factor(X, shares, deviations, robust=False)
+    else:
+        widths = _plug_in(X, shares, deviations, auto=rule == "auto")
+    return widths / window.deviation
+
+
+def _normal_factor(n: float, d: int) -> float:
+    """The best bandwidth for standard normal data."""
+    return float((n * (d + 2) / 4) ** (-1 / (d + 4)))
+
+
+def _plug_in(X: np.ndarray, shares: np.ndarray | None, deviations: np.ndarray, *, auto: bool) -> np.ndarray:
+    n, d = effective_count(X, shares), X.shape[1]
+    widths, floors = np.empty(d), np.empty(d)
+    for j, deviation in enumerate(deviations):
+        column = Column((X[:, j] - X[0, j]) / deviation, shares, n)
+        widths[j], floors[j] = column.self_scaled() if auto else column.sheather_jones(), column.step / 2
+    widths = deviations * widths * (_normal_factor(n, d) / _normal_factor(n, 1))
+    if auto and d > 1:  # single columns do not show how the rows lie
+        widths *= _likeliest_factor(X, shares, widths / _normal_factor(n, d), robust=True) / _normal_factor(n, d)
+    return np.maximum(widths, deviations * floors) if auto else widths
+
+
+def _likeliest_factor(X: np.ndarray, shares: np.ndarray | None, widths: np.ndarray, *, robust: bool) -> float:
+    """The factor on `widths` with the best likelihood when each row is left out, together with its copies.
+
+    If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide.
+    """
+    kept, d = spread_rows(len(X), _WINDOW_ROWS), X.shape[1]
+    points = Scaling(widths, X)(X[kept])
+    if (points == points[0]).all():
+        return _normal_factor(len(X), d)
+    weights = np.ones(len(kept)) if shares is None else shares[kept]
+    windows = WindowSum(RowDistance(), points, GAUSSIAN, np.log(weights))
+    rows = spread_rows(len(kept), _SCORED_ROWS)
+
+    def log_densities(factors: np.ndarray) -> np.ndarray:
+        def work(span: slice) -> np.ndarray:
+            return windows.tile(points[rows[span]], factors, copies=False)[0][:, :, 0]
+
+        tiles = spans(len(rows), windows.distance.tile(points)[0])
+        return np.concatenate(list(map_tiles(work, tiles, label="Bandwidth"))) - d * np.log(factors)
+
+    coarse = 2.0 ** np.arange(3, -18, -1.5)
+    logs = log_densities(coarse)
+    floor = logs.max(axis=1, keepdims=True) - log(len(kept)) if robust else -np.inf
+
+    def likelihoods(logs: np.ndarray) -> np.ndarray:
+        return np.average(np.logaddexp(logs, floor), axis=0, weights=weights[rows])
+
+    octaves = np.log2(coarse[likelihoods(logs).argmax()]) + np.linspace(-1.5, 1.5, 13)
+    return float(
+        2.0 ** _peak(octaves, likelihoods(log_densities(2.0**octaves))) * (len(kept) / len(X)) ** (1 / (d + 4))
+    )
+
+
+def _peak(places: np.ndarray, heights: np.ndarray) -> float:
+    """The top of the parabola through the highest of evenly spaced points and its neighbours."""
+    best = int(heights.argmax())
+    if best in (0, len(places) - 1):
+        return float(places[best])
+    before, at, after = heights[best - 1 : best + 2]
+    return float(places[best] + (places[1] - places[0]) * (after - before) / (2 * (2 * at - before - after)))

@@ -1,0 +1,78 @@
+"""A histogram in any dimension."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.density.bandwidths import column_deviations, effective_count
+from hkm.density.base import Density
+from hkm.machines.supervised import seed_of
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_count
+from hkm.runtime.values import frozen_array
+
+_FURTHEST_CELL = 2.0**52
+_SLACK = 1e-9  # of a cell, so that 0.3 is on the edge of cells 0.1 wide although 0.3 / 0.1 < 3
+
+
+@stored
+class HistogramDensity(Density):
+    """The share of the weight in a query's cell, over the cell's volume. Only occupied cells are stored.
+
+    Cell i holds origin + i width <= x < origin + (i + 1) width. `width` and `origin` are numbers or one per column.
+    `width="auto"` is Scott's rule, 3.5 deviations times n^(-1/(d + 2)); `origin=None` is the least training value.
+
+    >>> np.exp(HistogramDensity(width=2).fit([[0], [1], [3], [9]]).score_samples([[0.5], [5]]))
+    array([0.25, 0.  ])
+    """
+
+    def __init__(self, *, width: Any = "auto", origin: Any = None) -> None:
+        self.width = width
+        self.origin = origin
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "HistogramDensity":
+        """Find the occupied `cells_` and their `weights_`."""
+        X, shares = self._training_rows(X, sample_weight)
+        d = X.shape[1]
+        if isinstance(self.width, str) and self.width == "auto":
+            self.width_ = 3.5 * column_deviations(X, shares) * effective_count(X, shares) ** (-1 / (d + 2))
+        else:
+            self.width_ = _per_column("width", self.width, d)
+            if self.width_.min() <= 0:
+                raise InputError(f"width must be above 0; got {self.width!r}.")
+        self.origin_ = X.min(axis=0) if self.origin is None else _per_column("origin", self.origin, d)
+        cells = self._cells(X)
+        if np.abs(cells).max() >= _FURTHEST_CELL:
+            raise InputError("Some rows are too many cells from the origin to count exactly. Give a larger width.")
+        _, firsts, places = np.unique(_keys(cells), return_index=True, return_inverse=True)
+        self.cells_, self.weights_ = cells[firsts], np.bincount(places, shares) / (len(X) if shares is None else 1)
+        return self
+
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
+        """Rows drawn from the density."""
+        check_is_fitted(self)
+        rng = np.random.default_rng(seed_of(random_state))
+        cells = rng.choice(self.cells_, check_count("n_samples", n_samples, least=0), p=self.weights_)
+        return self.origin_ + (cells + rng.random(cells.shape)) * self.width_
+
+    def _cells(self, X: np.ndarray) -> np.ndarray:
+        places = np.floor((X - self.origin_) / self.width_ + _SLACK)
+        return np.clip(places, -_FURTHEST_CELL, _FURTHEST_CELL).astype(np.int64)
+
+    def _log_density(self, X: np.ndarray) -> np.ndarray:
+        known, asked = _keys(self.cells_), _keys(self._cells(X))
+        places = np.minimum(np.searchsorted(known, asked), len(known) - 1)
+        return np.where(known[places] == asked, np.log(self.weights_[places]) - np.log(self.width_).sum(), -np.inf)
+
+
+def _per_column(name: str, given: Any, dimension: int) -> np.ndarray:
+    numbers = frozen_array(name, given, dtype=np.float64)
+    if numbers.shape not in ((), (dimension,)):
+        raise InputError(f"{name} must be a number, or one for each of the {dimension} columns; got {given!r}.")
+    return numbers * np.ones(dimension)
+
+
+def _keys(cells: np.ndarray) -> np.ndarray:
+    """One string of bytes per row, which sort as the rows do, on any machine."""
+    return np.ascontiguousarray(cells + int(_FURTHEST_CELL), ">u8").view(f"S{8 * cells.shape[1]}")[:, 0]

@@ -1,0 +1,60 @@
+"""Exact nearest neighbours: by SciPy's tree in few dimensions, else by a scan of all pairs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from hkm.density.distances import KernelDistance
+from hkm.density.scan import Heaps, Scan
+from hkm.kernels.base import Kernel
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+
+Found = tuple[np.ndarray, np.ndarray]
+
+_TREE_ROWS = 500  # the tree wins past this many rows, doubled for each column
+
+
+class Search:
+    """Finds the nearest of `points`, by the Euclidean distance or by a kernel's."""
+
+    def __init__(self, points: np.ndarray, kernel: Kernel | None = None) -> None:
+        self.distance = None if kernel is None else KernelDistance(kernel)
+        self.points: Any = self._prepare(points)
+        few_columns = kernel is None and len(points) >> points[0].size >= _TREE_ROWS
+        self.tree = KDTree(self.points, balanced_tree=False) if few_columns else None
+        self.scan = Scan(self.points) if kernel is None and not few_columns else None
+
+    def tiles(self, X: np.ndarray, k: int, *, label: str | None = "Neighbours") -> Iterator[tuple[slice, Found]]:
+        """Rows of `X`, with the distances and indices (rows, k) of their neighbours, nearest first."""
+        queries, rows = self._prepare(X), rows_per_tile(16 * k + 4 * X[0].size + 4096, most=512)
+        tiles = spans(len(X), rows if self.distance is None else min(rows, self.distance.tile(self.points)[0]))
+        for found, span in zip(map_tiles(lambda span: self._find(queries[span], k), tiles, label=label), tiles):
+            yield span, found
+
+    def radii(self, X: np.ndarray, k: int) -> np.ndarray:
+        """The distance to the k-th neighbour."""
+        return np.concatenate([distances[:, -1].copy() for _, (distances, _) in self.tiles(X, k)])
+
+    def _prepare(self, X: np.ndarray) -> Any:
+        return np.ascontiguousarray(X).reshape(len(X), -1) if self.distance is None else self.distance.prepare(X)
+
+    def _find(self, queries: Any, k: int) -> Found:
+        if self.tree is not None:
+            distances, indices = self.tree.query(queries, k)
+            return distances.reshape(-1, k), indices.reshape(-1, k)
+        heaps = Heaps(len(queries), k, len(self.points))
+        if self.scan is not None:
+            self.scan.fill(heaps, queries)
+        elif self.distance is not None:
+            for span in spans(len(self.points), self.distance.tile(self.points)[1]):
+                heaps.offer(self.distance.squares(queries, self.points[span]), span.start)
+        return heaps.sorted()
+
+
+def without_self(found: Found, own: np.ndarray) -> Found:
+    """Drop point `own[i]` from row i; where its copies crowded it out, drop the last."""
+    others = found[1] != own[:, None]
+    others[others.all(axis=1), -1] = False
+    return found[0][others].reshape(len(own), -1), found[1][others].reshape(len(own), -1)

@@ -1,0 +1,141 @@
+"""The Parzen window estimate of a density."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.density.bandwidths import Scaling, check_bandwidth, choose_bandwidth
+from hkm.density.base import Density, neighbor_count
+from hkm.density.bounds import check_bounds, fold, mirror_images, reflections
+from hkm.density.distances import RowDistance
+from hkm.density.grid import Grid
+from hkm.density.neighbors import Search
+from hkm.density.sums import WindowSum
+from hkm.density.windows import GAUSSIAN, Window
+from hkm.machines.supervised import seed_of
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+
+_NEGLIGIBLE = 25.0  # nats below a sum, at which a mirror image adds nothing
+
+
+@stored
+class ParzenDensity(Density):
+    """p(x) = sum_i w_i window((x - x_i) / h) / h^d, for weights w that sum to one.
+
+    `bandwidth` h is a number, one per column, a matrix H that stands for h², or a rule: "auto", "scott",
+    "silverman", "sheather-jones", "loo" or "sqrt". `adjust` multiplies it. `window` is "gaussian", "cube",
+    "epanechnikov" or "triangular". `adaptive` widens the windows where rows are sparse, judging by the distance to
+    that many neighbours (True for the root of the row count). `bounds` is (low, high), or a pair per column, at
+    which the density is reflected. `method="grid"` is a fast approximation for one or two columns.
+
+    >>> density = ParzenDensity(bandwidth=1).fit([[0], [1], [3]])
+    >>> np.exp(density.score_samples([[0.5]])).round(6)
+    array([0.240553])
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: Any = "auto",
+        window: str = "gaussian",
+        adjust: float = 1.0,
+        adaptive: bool | int = False,
+        bounds: Any = None,
+        method: str = "exact",
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.window = window
+        self.adjust = adjust
+        self.adaptive = adaptive
+        self.bounds = bounds
+        self.method = method
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "ParzenDensity":
+        """Keep the rows and settle `bandwidth_`. Only the ratios of the weights matter."""
+        X, shares = self._training_rows(X, sample_weight)
+        window, adjust = Window.named(self.window, X.shape[1]), check_number("adjust", self.adjust, above=0)
+        on_grid = check_choice("method", self.method, ("exact", "grid")) == "grid"
+        if on_grid and (X.shape[1] > 2 or self.adaptive):
+            raise InputError(
+                f"method='grid' is for one or two columns and adaptive=False; X has {X.shape[1]} and adaptive is "
+                f"{self.adaptive!r}. Use method='exact'."
+            )
+        self.bounds_ = None if self.bounds is None else check_bounds(self.bounds, X)
+        if isinstance(self.bandwidth, str):
+            bandwidth = choose_bandwidth(self.bandwidth, X, shares, window)
+        else:
+            bandwidth = check_bandwidth(self.bandwidth, X.shape[1])
+        self.bandwidth_ = bandwidth * adjust**bandwidth.ndim
+        self.points_, self.weights_ = X, shares
+        scaling = Scaling(self.bandwidth_, X)
+        self.widths_ = self._local_widths(scaling(X)) if self.adaptive else None
+        self.grid_ = Grid.of(X, shares, window, scaling) if on_grid else None
+        if self.bounds_ is not None:
+            self._reflections(scaling)
+        return self
+
+    def sample(self, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
+        """Rows drawn from the density."""
+        check_is_fitted(self)
+        rng = np.random.default_rng(seed_of(random_state))
+        rows = rng.choice(len(self.points_), check_count("n_samples", n_samples, least=0), p=self.weights_)
+        steps = self._window.draw(len(rows), rng) * (1 if self.widths_ is None else self.widths_[rows, None])
+        drawn = self.points_[rows] + Scaling(self.bandwidth_, self.points_).stretch(steps)
+        return drawn if self.bounds_ is None else fold(drawn, self.bounds_)
+
+    @property
+    def _window(self) -> Window:
+        return Window.named(self.window, self.points_.shape[1])
+
+    def _local_widths(self, points: np.ndarray) -> np.ndarray:
+        """Factors of geometric mean one. In one and two dimensions they follow Abramson's law, density^(-1/2)."""
+        k = neighbor_count("adaptive", "sqrt" if self.adaptive is True else self.adaptive, len(points))
+        radii = Search(points).radii(points, min(k + 1, len(points)))  # each row is its own first neighbour
+        logs = np.log(np.maximum(radii, radii[radii > 0].min() if radii.any() else 1.0))
+        return np.exp((logs - logs.mean()) * min(1, points.shape[1] / 2))
+
+    def _log_density(self, X: np.ndarray) -> np.ndarray:
+        scaling = Scaling(self.bandwidth_, self.points_)
+        unbounded = self._unbounded(scaling)
+        logs = unbounded(X, "Density")
+        if self.bounds_ is not None:
+            inside = ((self.bounds_[:, 0] <= X) & (X <= self.bounds_[:, 1])).all(axis=1)  # noqa: SIM300
+            reach = np.where(inside, self._reach(logs), -1)[:, None] * scaling.extents
+            for rows, images in mirror_images(X, self.bounds_, self._reflections(scaling), reach):
+                logs[rows] = np.logaddexp(logs[rows], unbounded(images, None))
+            logs[~inside] = -np.inf
+        return logs - scaling.log_volume
+
+    def _unbounded(self, scaling: Scaling) -> Callable[[np.ndarray, str | None], np.ndarray]:
+        """The log-density in scaled coordinates: the grid, if there is one, plus the windows that it does not hold."""
+        window, grid = self._window, self.grid_
+        rows = slice(None) if grid is None else grid.strays
+        points = scaling(self.points_[rows])
+        shares = np.full(len(points), 1 / len(self.points_)) if self.weights_ is None else self.weights_[rows]
+        log_heights = np.log(shares) + window.log_peak
+        if self.widths_ is not None:
+            log_heights -= window.dimension * np.log(self.widths_)
+        windows = WindowSum(RowDistance.of(window), points, window.shape, log_heights, self.widths_)
+
+        def log_density(X: np.ndarray, label: str | None) -> np.ndarray:
+            queries = scaling(X)
+            if grid is None:
+                return windows(queries, label=label)
+            return np.logaddexp(grid(queries), windows(queries, label=label)) if len(points) else grid(queries)
+
+        return log_density
+
+    def _reach(self, logs: np.ndarray) -> np.ndarray:
+        """The distance, in bandwidths, from beyond which the windows add nothing to scaled log-densities `logs`."""
+        window, widths = self._window, np.ones(1) if self.widths_ is None else self.widths_
+        if window.shape != GAUSSIAN:
+            return np.full(len(logs), 1.001 * window.radius * widths.max())
+        peak = window.log_peak - window.dimension * np.log(widths.min())
+        return np.sqrt(2 * (peak - logs + _NEGLIGIBLE)) * widths.max()
+
+    def _reflections(self, scaling: Scaling) -> list[int]:
+        assert self.bounds_ is not None
+        return reflections(self.bounds_, self._reach(np.array([self._window.log_peak])) * scaling.extents)
