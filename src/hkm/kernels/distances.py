@@ -33,7 +33,7 @@ def radial(A: np.ndarray, B: np.ndarray, shape: int, rate: float) -> np.ndarray:
     A, B = np.require(A, dtype, "CW"), np.require(B, dtype, "CW")
     out = np.empty((len(A), len(B)), dtype)
     if out.size:
-        rate = min(rate, float(np.finfo(dtype).max))
+        rate = min(rate, float(np.finfo(dtype).max) / 2)
         cancelled = dtype.type(_CANCELLED[dtype.itemsize])
         _radial(gemm_address(dtype.type), A, B, shape, dtype.type(-rate), cancelled, out)
     return out

@@ -1,6 +1,14 @@
 """Machines that learn from kernels, features or rows."""
 
 from hkm.machines.backprop import BackpropClassifier, BackpropRegressor
+from hkm.machines.hyperbf import HyperBFClassifier, HyperBFRegressor
 from hkm.machines.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor
 
-__all__ = ["BackpropClassifier", "BackpropRegressor", "KernelRidgeClassifier", "KernelRidgeRegressor"]
+__all__ = [
+    "BackpropClassifier",
+    "BackpropRegressor",
+    "HyperBFClassifier",
+    "HyperBFRegressor",
+    "KernelRidgeClassifier",
+    "KernelRidgeRegressor",
+]

@@ -17,10 +17,14 @@ def least_ridge(diagonal: np.ndarray, dtype: Any) -> np.ndarray:
 
 
 class Cholesky:
-    """Takes over the C-ordered `matrix`. M stays below the diagonal, and L of M + diag(ridge) = L Lᵀ goes above."""
+    """Takes over the C-ordered `matrix`. M stays below the diagonal, and L of M + diag(ridge) = L Lᵀ goes above.
 
-    def __init__(self, matrix: np.ndarray) -> None:
+    `precision` is the type that M was computed in, where that is not its own.
+    """
+
+    def __init__(self, matrix: np.ndarray, precision: Any = None) -> None:
         self.matrix = matrix
+        self.precision = matrix.dtype if precision is None else precision
         self.diagonal = matrix.diagonal().copy()
         self.ridge = np.zeros(len(matrix))
 
@@ -36,7 +40,7 @@ class Cholesky:
         """Factor M + diag(ridge). `self.ridge` is what was really added: no less than rounding calls for."""
         potrf = linalg.get_lapack_funcs("potrf", (self.matrix,))
         for margin in (1, 10, 100, 1000):
-            self.ridge = np.maximum(ridge, margin * least_ridge(self.diagonal, self.matrix.dtype))
+            self.ridge = np.maximum(ridge, margin * least_ridge(self.diagonal, self.precision))
             self._mirror()
             np.fill_diagonal(self.matrix, self.diagonal + self.ridge)
             with blas_threads():

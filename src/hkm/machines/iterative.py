@@ -78,7 +78,7 @@ class ConjugateGradients:
 
     def warn(self) -> None:
         warnings.warn(
-            f"Conjugate gradients did not converge in {self.steps} steps: the relative error is about {self.error:.1g}. "
+            f"Conjugate gradients did not converge in {self.steps} steps: the relative error is {self.error:.1g}. "
             "A larger alpha, a narrower kernel or more memory (hkm.resources) would help.",
             ConvergenceWarning,
             stacklevel=2,

@@ -33,7 +33,7 @@ class _KernelRidge(BaseEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
-        """Fit to inputs of any shape that the kernel takes. Rows that share a value in `groups` are left out together."""
+        """Fit to inputs that the kernel takes. Those with one value in `groups` are left out together."""
         X = validate_data(self, X, dtype=_FLOATS, allow_nd=True, ensure_min_samples=2)
         task = self._task(y, len(X), sample_weight, groups)
         solution = self._solve(X, task)

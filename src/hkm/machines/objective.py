@@ -60,10 +60,9 @@ class Objective:
         for part in map_tiles(work, spans(len(self.X), self._tile(m))):
             sums += part
         normal = sums[: m + 1, : m + 1].copy()
-        rounding = 4 * np.finfo(self.X.dtype).eps * normal.diagonal()
         normal[:m, :m] += self.alpha * self.basis.value(squared_distances(Z, Z))
-        system = Cholesky(normal)
-        system.factor(rounding)
+        system = Cholesky(normal, self.X.dtype)
+        system.factor(np.zeros(m + 1))
         coef = system.solve(sums[: m + 1, m + 1 :])
         coef[m] -= shift @ coef[:m]
         return coef
@@ -91,13 +90,22 @@ class Objective:
             H, dZ, dW, dcoef = H + part[0], dZ + part[1], dW + part[2], dcoef + part[3]
         return H, Parameters(project(dZ, at.W.T), dW + _through_norm(dZ, at.centers, at.W), dcoef)
 
-    def scores(self, at: Parameters) -> np.ndarray:
+    def input_gradients(self, at: Parameters) -> np.ndarray:
+        """The gradient in x of each output, at a few hundred of the rows: one vector (d,) per row and output."""
+        count = max(20, min(500, 4000 // at.coef.shape[1]))
+        U, Z = project(self.X[:: 1 + len(self.X) // count], at.W), project(at.centers, at.W)
+        r = squared_distances(U, Z)
+        slopes = self.basis.slope(r, self.basis.value(r))
+        return np.vstack([project(_through_distances(slopes * c, U, Z)[0], at.W.T) for c in at.coef[:-1].T])
+
+    def loss(self, at: Parameters) -> float:
+        """The task's own loss, which has no penalty."""
         Z = project(at.centers, at.W).astype(self.X.dtype)
 
         def work(rows: slice) -> np.ndarray:
             return self.basis.value(squared_distances(project(self.X[rows], at.W), Z)) @ at.coef[:-1] + at.coef[-1]
 
-        return stack_tiles(work, self.task.targets.shape, self._tile(len(Z)), dtype=np.float64)
+        return self.task.loss(stack_tiles(work, self.task.targets.shape, self._tile(len(Z)), dtype=np.float64))
 
     def _tile(self, m: int) -> int:
         return rows_per_tile(self.X.itemsize * (m + self.X.shape[1]), ideal_bytes=max(8e5, 4 * m * m))

@@ -32,7 +32,7 @@ _DEAR_PRODUCT = 3e11  # operations in a product with the kernel matrix, past whi
 
 def ridge_from_gram(K: np.ndarray, task: Task, alpha: float | str = "auto", *, seed: int = 0) -> Solution:
     """Ridge for the kernel matrix `K` (n, n), in its precision. `coef` has a row per row of `K`."""
-    penalty, rows = check_alpha(alpha), _counted_rows(task)
+    penalty, rows = check_alpha(alpha), counted_rows(task)
     if len(rows) < len(task):
         part = ridge_from_gram(K[np.ix_(rows, rows)], task[rows], alpha, seed=seed)
         coef = np.zeros(task.targets.shape)
@@ -43,7 +43,7 @@ def ridge_from_gram(K: np.ndarray, task: Task, alpha: float | str = "auto", *, s
 
 def ridge_from_features(source: Source, task: Task, alpha: float | str = "auto", *, seed: int = 0) -> Solution:
     """Linear ridge on rows (n, d), which are read once unless they are both too many and too wide for the budget."""
-    penalty, rows = check_alpha(alpha), _counted_rows(task)
+    penalty, rows = check_alpha(alpha), counted_rows(task)
     dtype = np.dtype(np.float32 if getattr(source, "dtype", np.float32) == np.float32 else np.float64)
     if len(rows) == len(task):
         return _solve_features(source, task, penalty, seed, dtype)
@@ -55,7 +55,7 @@ def ridge_from_kernel(
     kernel: Kernel, X: Any, task: Task, alpha: float | str = "auto", *, centers: Any = None, seed: int = 0
 ) -> Solution:
     """Kernel ridge on the inputs `X`. `centers`, an array or a number of rows to draw, restricts f to their span."""
-    penalty, rows, X = check_alpha(alpha), _counted_rows(task), np.asarray(X)
+    penalty, rows, X = check_alpha(alpha), counted_rows(task), np.asarray(X)
     if len(rows) < len(task):
         return _renumbered(ridge_from_kernel(kernel, X[rows], task[rows], alpha, centers=centers, seed=seed), rows)
     A, n, memory = kernel.prepare(X), len(X), current().memory
@@ -120,7 +120,7 @@ def _solve_exact(kernel: Kernel, A: Any, itemsize: int, task: Task, alpha: float
 def _solve_centers(
     kernel: Kernel, A: Any, Z: Any, task: Task, alpha: float | None, seed: int, own_rows: np.ndarray
 ) -> Solution:
-    _check_room(f"Kernel ridge with {len(Z):,} centers", 2.5 * len(Z) ** 2 * kernel.block_diag(Z[:1]).itemsize)
+    check_room(f"Kernel ridge with {len(Z):,} centers", 2.5 * len(Z) ** 2 * kernel.block_diag(Z[:1]).itemsize)
     return nystrom.solve_nystrom(kernel, A, Z, task, alpha, seed, own_rows)
 
 
@@ -134,7 +134,7 @@ def _solve_features(source: Source, task: Task, alpha: float | None, seed: int, 
     wide = n <= d + 1 or (d > SPECTRAL_MOST and n <= CLOSED_FORM_MOST)
     if primal_bytes <= memory and not (wide and dual_bytes + n * d * dtype.itemsize <= memory):
         return primal.solve_streamed(source, task, alpha, seed, np.float64 if d <= _NARROW else dtype)
-    _check_room(f"Ridge on {n:,} rows of {d:,} features", min(primal_bytes, dual_bytes))
+    check_room(f"Ridge on {n:,} rows of {d:,} features", min(primal_bytes, dual_bytes))
     return _solve_wide(source, task, alpha, seed, dtype)
 
 
@@ -175,7 +175,7 @@ def _closed_form_is_cheap(task: Task, width: int) -> bool:
     return bool(32 * entries <= current().memory and entries <= 3e7 and np.sum(sizes**2 * (width + sizes)) <= 3e9)
 
 
-def _counted_rows(task: Task) -> np.ndarray:
+def counted_rows(task: Task) -> np.ndarray:
     rows = np.flatnonzero(task.row_weights)
     if len(rows) < 2:
         raise InputError(f"Fitting needs at least two examples with a weight above zero; got {len(rows)} sample.")
@@ -186,7 +186,7 @@ def _renumbered(solution: Solution, rows: np.ndarray) -> Solution:
     return replace(solution, left_out=LeftOut(rows[solution.left_out.rows], solution.left_out.scores))
 
 
-def _check_room(job: str, needed: float) -> None:
+def check_room(job: str, needed: float) -> None:
     if needed > current().memory:
         raise InputError(
             f"{job} needs about {format_bytes(needed)}, and the budget is {format_bytes(current().memory)}. "

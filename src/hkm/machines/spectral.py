@@ -1,8 +1,8 @@
 """Ridge with exact leave-one-out for every penalty, from one eigendecomposition.
 
-With s the roots of the weights, the fit maps s·y to its residuals by R = R0 + U diag(alpha / (λ + alpha)) Uᵀ. Here U and
-λ belong to the weighted and centred Gram matrix, and R0 projects on what neither U nor the intercept reaches. The
-residuals of a left-out group g are R[g, g]⁻¹ times its residuals in the whole fit.
+With s the roots of the weights, the fit maps s·y to its residuals by R = R0 + U diag(alpha / (λ + alpha)) Uᵀ. Here U
+and λ belong to the weighted and centred Gram matrix, and R0 projects on what neither U nor the intercept reaches.
+The residuals of a left-out group g are R[g, g]⁻¹ times its residuals in the whole fit.
 """
 
 from collections.abc import Callable

@@ -119,7 +119,7 @@ def check_weights(sample_weight: Any, count: int) -> np.ndarray | None:
     if weights.shape != (count,):
         raise InputError(f"sample_weight needs one number for each of {count} examples; got shape {weights.shape}.")
     if not np.isfinite(weights).all() or weights.min() < 0 or not weights.any():
-        raise InputError("Weights must be finite, not negative and not all zero.")
+        raise InputError("The weights must be finite, not negative and not all zero.")
     return weights
 
 

@@ -1,0 +1,248 @@
+"""Radial networks with moving centres and a learned norm, as scikit-learn estimators."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.cluster import KMeans
+from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
+
+from hkm.kernels.distances import median_distance
+from hkm.machines import descent
+from hkm.machines.bases import BASES, BasisKernel
+from hkm.machines.objective import Objective, Parameters, project
+from hkm.machines.ridge import check_alpha, check_centers, check_room, counted_rows, ridge_from_kernel
+from hkm.machines.solution import kernel_scores
+from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.task import Task
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+from hkm.runtime.progress import stage
+
+NORMS = ("scalar", "diagonal", "full")
+_FLOATS = (np.float64, np.float32)
+_TRAINING_ALPHA = 0.03
+_WIDTHS = (0.7, 1.5, 3.0, 6.0)  # what W may make of the median distance, at the start
+_ROWS_PER_CLUSTER = 50
+
+
+class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    _task: Any
+    _calibrate: Any
+
+    def __init__(
+        self,
+        *,
+        centers: Any = 100,
+        norm: str | int = "full",
+        basis: str = "gaussian",
+        alpha: float | str = "auto",
+        init: str = "kmeans",
+        move_centers: bool = True,
+        solver: str = "lbfgs",
+        noise: float = 0.02,
+        max_iter: int = 200,
+        early_stopping: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.centers = centers
+        self.norm = norm
+        self.basis = basis
+        self.alpha = alpha
+        self.init = init
+        self.move_centers = move_centers
+        self.solver = solver
+        self.noise = noise
+        self.max_iter = max_iter
+        self.early_stopping = early_stopping
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
+        """Fit to rows (n, d). Rows that share a value in `groups` are held out together."""
+        X = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
+        task, seed = self._task(y, len(X), sample_weight, groups), seed_of(self.random_state)
+        if len(counted := counted_rows(task)) < len(task):
+            X, task = X[counted], task[counted]
+        self._check_parameters(X, task)
+        self.mean_ = X.mean(axis=0, dtype=np.float64)
+        factors = _inverse_spreads(X, same=self.norm == "scalar")
+        rows = ((X - self.mean_) * factors).astype(np.float32)
+        given = check_centers(self.centers, X).astype(np.float64) if np.ndim(self.centers) else None
+        with blas_threads(1):
+            objective, held = self._objectives(rows, task, seed)
+            first = self._draw_centers(objective, seed) if given is None else (given - self.mean_) * factors
+            best = self._descend(objective, held, self._start(objective, held, first, seed), seed)
+            squares = np.mean(objective.input_gradients(best) ** 2, axis=0, dtype=np.float64) * rows.var(axis=0)
+        self.feature_importances_ = squares / (squares.sum() or 1)
+        spreads = 1 / np.where(factors > 0, factors, np.inf)
+        self.centers_ = (self.mean_ + first * spreads if given is None else given) + (best.centers - first) * spreads
+        self.components_ = best.W * factors
+        centers = self._project(self.centers_)
+        solution = ridge_from_kernel(
+            BasisKernel(self.basis), self._project(X), task, self.alpha, centers=centers, seed=seed
+        )
+        self.coef_, self.intercept_, self.alpha_ = solution.coef, solution.intercept, solution.alpha
+        self._calibrate(task, solution.left_out)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """W (x - mean): coordinates in which the learned norm is the Euclidean one."""
+        return self._project(self._checked(X))
+
+    def _scores(self, X: Any) -> np.ndarray:
+        rows = self._project(self._checked(X))
+        centers = self._project(self.centers_).astype(rows.dtype)
+        return kernel_scores(BasisKernel(self.basis), rows, centers, self.coef_, self.intercept_, "Predicting")
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        return validate_data(self, X, dtype=_FLOATS, reset=False)
+
+    def _project(self, X: np.ndarray) -> np.ndarray:
+        with blas_threads():
+            return project(X - self.mean_, self.components_).astype(X.dtype, copy=False)
+
+    @property
+    def _n_features_out(self) -> int:
+        return len(self.components_)
+
+    def _check_parameters(self, X: np.ndarray, task: Task) -> None:
+        check_choice("basis", self.basis, BASES)
+        check_choice("init", self.init, ("kmeans", "sample"))
+        check_choice("solver", self.solver, ("lbfgs", "langevin"))
+        check_number("noise", self.noise, least=0)
+        check_count("max_iter", self.max_iter, least=0)
+        for name in ("move_centers", "early_stopping"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise InputError(f"{name} must be True or False; got {getattr(self, name)!r}.")
+        n, d = X.shape
+        m = len(self.centers) if np.ndim(self.centers) else min(n, check_count("centers", self.centers))
+        if isinstance(self.norm, str):
+            entries, free = {"scalar": (1, 1), "diagonal": (d, d), "full": (d * d, d * (d + 1) // 2)}[
+                check_choice("norm, unless it is a rank,", self.norm, NORMS)
+            ]
+        else:
+            rank = check_count("norm, as a rank,", self.norm, most=d)
+            entries, free = rank * d, rank * d - rank * (rank - 1) // 2
+        moving = m * d * self.move_centers
+        check_room(f"HyperBF with {m:,} centers and norm={self.norm!r}", 500 * (entries + moving) + 64 * m * m)
+        if (count := m * task.targets.shape[1] + moving + free) > n:
+            warnings.warn(
+                f"This network has {count:,} parameters for {n:,} examples, so it may overfit. "
+                "Fewer centers or a simpler norm would lower the count.",
+                stacklevel=3,
+            )
+
+    def _objectives(self, rows: np.ndarray, task: Task, seed: int) -> tuple[Objective, Objective]:
+        """For the rows to train on and for the hold-out, with targets of unit size."""
+        alpha = check_alpha(self.alpha)
+        alpha = _TRAINING_ALPHA if alpha is None else alpha / task.row_weights.mean()
+        if task.weights is not None:
+            task = replace(task, weights=task.weights / task.weights.mean())
+        if not task.classify:
+            centred = task.targets - task.targets.mean(axis=0)
+            task = replace(task, targets=centred / (centred.std() or 1))
+        kept, held = task.split(task.hold_out_size, seed)
+        kept = kept if self.early_stopping else np.arange(len(task))
+        basis = BASES[self.basis]
+        return Objective(rows[kept], task[kept], basis, alpha), Objective(rows[held], task[held], basis, alpha)
+
+    def _draw_centers(self, objective: Objective, seed: int) -> np.ndarray:
+        order = np.random.default_rng(seed).permutation(len(objective.X))[: _ROWS_PER_CLUSTER * self.centers]
+        rows = objective.X[order]
+        distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+        if self.init == "sample" or len(distinct) <= self.centers:
+            return rows[distinct[: self.centers]].astype(np.float64)
+        clusters = KMeans(self.centers, n_init=1, max_iter=20, random_state=seed)
+        with threadpool_limits(1, "openmp"):  # its sums would depend on the thread count
+            clusters.fit(rows, sample_weight=objective.task.row_weights[order])
+        return clusters.cluster_centers_.astype(np.float64)
+
+    def _start(self, objective: Objective, held: Objective, centers: np.ndarray, seed: int) -> Parameters:
+        """The round bases of the best width. A low-rank norm keeps the directions in which they vary most."""
+
+        def best_width(W: np.ndarray) -> Parameters:
+            W = W / median_distance(project(objective.X[:: 1 + len(objective.X) // 500], W))
+            fits = (Parameters(centers, width * W, objective.best_coef(centers, width * W)) for width in _WIDTHS)
+            return min(fits, key=held.loss)
+
+        start, d = best_width(np.ones(1)), centers.shape[1]
+        if self.norm == "scalar":
+            return start
+        if isinstance(self.norm, str):
+            return start._replace(W=start.W * (np.eye(d) if self.norm == "full" else np.ones(d)))
+        gradients = np.vstack([objective.input_gradients(start), np.zeros((self.norm, d))])
+        return best_width(randomized_svd(gradients, self.norm, random_state=seed)[2])
+
+    def _descend(self, objective: Objective, held: Objective, start: Parameters, seed: int) -> Parameters:
+        with stage("Training", self.max_iter) as advance:
+            watch = descent.Watch(held if self.early_stopping else None, advance, start)
+            if self.solver == "langevin":
+                descent.langevin(objective, watch, self.max_iter, self.move_centers, self.noise, seed)
+            elif self.max_iter:
+                descent.lbfgs(objective, watch, self.max_iter, self.move_centers)
+        self.n_iter_ = watch.seen
+        return watch.best
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+@stored
+class HyperBFRegressor(_HyperBF, Regressor):
+    """f(x) = Σ c_a φ(|W (x - t_a)|²) + b, with the centres t_a and the norm's W learned along with the c_a.
+
+    `centers` is a count, started by `init`, or an array to start from. `norm` is "scalar", "diagonal", "full" or a
+    rank. `move_centers=False` with `norm="scalar"` is the classical RBF network.
+    """
+
+
+@stored
+class HyperBFClassifier(_HyperBF, Classifier):
+    """`HyperBFRegressor` on one-hot targets. `class_weight` is "balanced" or a dict from class to weight."""
+
+    def __init__(
+        self,
+        *,
+        centers: Any = 100,
+        norm: str | int = "full",
+        basis: str = "gaussian",
+        alpha: float | str = "auto",
+        init: str = "kmeans",
+        move_centers: bool = True,
+        solver: str = "lbfgs",
+        noise: float = 0.02,
+        max_iter: int = 200,
+        early_stopping: bool = True,
+        class_weight: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(
+            centers=centers,
+            norm=norm,
+            basis=basis,
+            alpha=alpha,
+            init=init,
+            move_centers=move_centers,
+            solver=solver,
+            noise=noise,
+            max_iter=max_iter,
+            early_stopping=early_stopping,
+            random_state=random_state,
+        )
+        self.class_weight = class_weight
+
+
+def _inverse_spreads(X: np.ndarray, *, same: bool) -> np.ndarray:
+    """1 / the standard deviation of each column, or of all together; 0 for a constant column."""
+    variances = X.var(axis=0, dtype=np.float64) * (np.ptp(X, axis=0) > 0)
+    if same:
+        return np.full(len(variances), (variances.mean() or 1) ** -0.5)
+    return np.where(variances > 0, variances, np.inf) ** -0.5
