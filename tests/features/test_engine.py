@@ -30,6 +30,8 @@ CASES = [
     (IMAGE, [Conv(3, templates="kmeans", width=130), Ramps(), Conv(3, width=70, b_std=1), Ramps(), GlobalPool()]),
     (WIDE, [PatchNorm(3, center=False, whiten=None, power=1), Relu()]),
     (IMAGE, [PatchNorm(3, power=0), Dense(b_std=0.1), Relu(), SmoothPool(5)]),
+    (WIDE, [Radial(3, norm="diagonal"), Pool(2), Radial(2, stride=2, centers="kmeans", norm="full"), GlobalPool()]),
+    (VECTOR, [Radial(1), Radial(1, norm=np.tri(3, 20))]),
     (IMAGE, []),
 ]
 GROUPED = [
@@ -47,7 +49,9 @@ GROUPED = [
 
 def check(shape, layers, group=None):
     X = np.random.default_rng(0).normal(size=(5, *shape)).astype(np.float32)
-    model = hkm.NetworkFeatures(Network(layers, group=group), width=20, normalize=False, input_shape=shape).fit(X)
+    model = hkm.NetworkFeatures(
+        Network(layers, group=group, spread=group in ("c4", "negate")), width=20, normalize=False, input_shape=shape
+    ).fit(X)
     expected = finite.features(model.network_, X)
     np.testing.assert_allclose(model.transform(X), expected, rtol=0, atol=2e-5 * np.abs(expected).max())
 

@@ -45,6 +45,7 @@ def test_labels_in_a_second_file_or_a_named_array(tmp_path):
         hkm.read(tmp_path / "a.npz")
     data = hkm.read(tmp_path / "a.npz", "age")
     assert (data.y.tolist(), data.reading.classify) == ((Y + 0.5).tolist(), False)
+    assert_array_equal(hkm.read(tmp_path / "a.npz", like=data).y, Y + 0.5)
 
 
 def test_one_image_per_file(tmp_path):

@@ -94,6 +94,14 @@ def apply(layer, x):
             return np.apply_along_axis(lambda channels: dot(layer, channels), -1, x)
         case L.PatchNorm():
             return over_windows(layer, normalised)
+        case L.Radial():
+            centers = layer.centers.reshape(len(layer.centers), -1)
+            W = layer.norm if np.ndim(layer.norm) == 2 else np.eye(centers.shape[1]) * layer.norm
+
+            def units(patch):
+                return np.exp(-np.sum(((patch.ravel() - centers) @ W.T) ** 2, axis=1))
+
+            return over_windows(layer, units) if x.ndim > 1 else units(x)
         case L.HW():
             return over_windows(layer.linear, module) if isinstance(layer.linear, L.Conv) else module(x)
         case L.Pool():
@@ -155,4 +163,5 @@ def chain(layers, x):
 
 def features(network, X):
     outputs = [[chain(network.layers, y) for y in transforms(network.group, np.float64(x))] for x in X]
-    return np.mean(outputs, axis=1).reshape(len(X), -1)
+    parts = [np.mean(outputs, axis=1), np.std(outputs, axis=1)]
+    return np.concatenate(parts[: 1 + network.spread], axis=-1).reshape(len(X), -1)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from hkm.auto.norm_loss import BatchLoss, left_out_loss, likelihood_loss
+from hkm.auto.norm_loss import BatchLoss, batch_loss
 from hkm.auto.table_norm import NormFamily, Parameters, Placed
 from hkm.kernels.distances import squared_distances
 from hkm.machines.task import Task
@@ -23,8 +23,8 @@ _RULES = {
     "coordinate": (0.075, 2.0),
     "blocks": (0.15, 0.3),
     "block_column": (0.1, 1.0),
-    "bend": (0.1, 1.0),
-    "mix": (0.03, 300.0),
+    "bend": (0.1, 2.0),
+    "mix": (0.015, 300.0),
     "alpha": (0.15, 0.0),
     "sharpness": (0.05, 0.0),
 }
@@ -46,7 +46,7 @@ class Schedule:
     batches: int
     rows: int
     local: bool = False
-    likelihood: bool = False
+    likelihood: float = 0.0
 
 
 def penalty(given: Parameters) -> float:
@@ -73,8 +73,8 @@ def learn(
         batches = [(rows[batch], task[batch]) for batch in _draw(len(X), schedule, random, Z)]
         work = partial(_attempt, family, given, schedule.likelihood, usual)
         if results := [result for result in map_tiles(work, batches) if result]:
-            value = float(np.mean([loss.value for loss, _ in results]))
-            usual = value if usual is None else 0.7 * usual + 0.3 * value
+            error = float(np.mean([loss.error for loss, _ in results]))
+            usual = error if usual is None else 0.7 * usual + 0.3 * error
             gradient = {name: np.mean([part[name] for _, part in results], axis=0) for name in given}
             optimiser.step(gradient, min(1, 2 * (1 - step / schedule.steps)))
         else:
@@ -84,7 +84,7 @@ def learn(
 
 
 def batch_gradient(
-    family: NormFamily, given: Parameters, rows: Placed, task: Task, likelihood: bool, usual: float | None
+    family: NormFamily, given: Parameters, rows: Placed, task: Task, likelihood: float, usual: float | None
 ) -> tuple[BatchLoss, Parameters]:
     """One batch's loss, and its gradient in every parameter."""
     norm, alpha, weights = family.norm(given), penalty(given), task.row_weights
@@ -95,7 +95,7 @@ def batch_gradient(
     C = K + 1
     C.flat[:: len(C) + 1] += alpha / weights
     sharpness = _START_SHARPNESS * float(np.exp(given["sharpness"][0]))
-    loss = likelihood_loss(C, task) if likelihood else left_out_loss(C, task, sharpness, usual)
+    loss = batch_loss(C, task, likelihood, sharpness, usual)
     gradient = family.gradient(given, norm, rows, S, kernel.gradient(Z, squares, K * loss.covariance))
     gradient["alpha"] = (alpha - LEAST_ALPHA) * np.sum(loss.covariance.diagonal() / weights, keepdims=True)
     gradient["sharpness"] = np.array([loss.sharpness])
@@ -103,7 +103,7 @@ def batch_gradient(
 
 
 def _attempt(
-    family: NormFamily, given: Parameters, likelihood: bool, usual: float | None, batch: tuple[Placed, Task]
+    family: NormFamily, given: Parameters, likelihood: float, usual: float | None, batch: tuple[Placed, Task]
 ) -> tuple[BatchLoss, Parameters] | None:
     """None where the penalty is too small for float32."""
     try:

@@ -1,4 +1,7 @@
-"""What the automatic estimators ask of a recipe: `fit_<kind>(X, task, settings) -> Model`."""
+"""What the automatic estimators ask of a recipe: `fit_<kind>(X, task, settings) -> Model`.
+
+A recipe always gets its channels last, and regression targets with mean 0 and deviation 1.
+"""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -27,6 +30,10 @@ class Model(Protocol):
     @property
     def left_out(self) -> LeftOut: ...
 
+    @property
+    def holds_examples(self) -> bool:
+        """Whether the training examples, or their features, are kept."""
+
     def features(self, X: Any) -> np.ndarray:
         """The representation that the head sees, for inputs as the user gives them."""
 
@@ -41,6 +48,6 @@ class Settings:
     symmetry: str | Group | None = "auto"
     effort: str = "medium"
     network: Network | None = None
-    channels_first: bool = False
     seed: int = 0
     like: Any = None
+    backbone: str | None = None

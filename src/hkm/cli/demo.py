@@ -4,11 +4,11 @@ import time
 
 import hkm
 from hkm.cli.describe import description, print_description
-from hkm.cli.options import Json, Memory, Threads
+from hkm.cli.options import Effort, Json, Memory, Threads
 from hkm.cli.terminal import print_json, say, working
 
 
-def demo(as_json: Json = False, threads: Threads = None, memory: Memory = None) -> None:
+def demo(effort: Effort = "medium", as_json: Json = False, threads: Threads = None, memory: Memory = None) -> None:
     """Fit a model to the handwritten digits that come with scikit-learn, and test it."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split
@@ -20,7 +20,7 @@ def demo(as_json: Json = False, threads: Threads = None, memory: Memory = None) 
     say(f"Fitting {len(X):,} digits of 8 x 8 pixels, and testing on {len(X_test):,} others. A first run compiles too.")
     with working(threads, memory):
         started = time.perf_counter()
-        model = hkm.HKMClassifier().fit(X, y)
+        model = hkm.HKMClassifier(effort=effort).fit(X, y)
         seconds = time.perf_counter() - started
         accuracy = model.score(X_test, y_test)
     if as_json:

@@ -33,6 +33,7 @@ def _shared_options(
         bool | None,
         Option("--channels-first/--channels-last", help="Where an array has its channels.", show_default=False),
     ] = None,
+    rate: Annotated[int | None, Option(metavar="HZ", help="The sample rate to which sound is brought.")] = None,
     window: Annotated[
         str | None, Option(metavar="LENGTH", help="Cut recordings into windows: samples, or a time such as 0.5s.")
     ] = None,
@@ -109,22 +110,13 @@ def need_labels(data: "Data", paths: Sequence[Path]) -> None:
 def inputs_for(model: Any, data: "Data") -> Iterator[Any]:
     """Yield the inputs as `model` takes them. The automatic estimators take them as read; the others take arrays."""
     if hasattr(model, "kind_"):
-        turned = model.channels_first and getattr(model, "reading_", None) is None
-        yield _channels_first(data.X) if turned and data.kind != "table" else data.X
+        model.set_params(channels_first=False)  # whatever it was fitted on, files are read with their channels last
+        yield data.X
         return
     try:
         yield _plain_array(model, data.X)
     except ValueError as error:  # scikit-learn's own checks of an input
         raise InputError(str(error).split("\n")[0]) from None
-
-
-def _channels_first(X: Any) -> Any:
-    """Files are read with their channels last, but a model from Python may want them first."""
-    import numpy as np
-
-    if isinstance(X, np.ndarray):
-        return np.moveaxis(X, -1, 1) if X.ndim == 4 or X.shape[-1] < X.shape[1] else X
-    return [np.moveaxis(item, -1, 0) for item in X]
 
 
 def _plain_array(model: Any, X: Any) -> Any:

@@ -67,7 +67,7 @@ def plain_messages() -> Iterator[None]:
     """Turn warnings and every failure that is not a bug into one line, and failures into an exit status."""
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *where: say(f"Warning: {message}")  # type: ignore[assignment]
+            warnings.showwarning = lambda message, *where: say(f"Warning: {message}")
             yield
         sys.stdout.flush()
     except InputError as error:
@@ -87,7 +87,7 @@ def plain_messages() -> Iterator[None]:
 
 def _drop_output() -> None:
     """Python flushes standard output as it exits, and would report the failure a second time."""
-    if sys.stdout is sys.__stdout__:
+    if sys.stdout is not None and sys.stdout is sys.__stdout__:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

@@ -11,7 +11,8 @@ from hkm.features.orbits import turns_axes
 from hkm.features.patches import count_positions, normalise, windows
 from hkm.features.plan import plan
 from hkm.features.whitening import inverse_root, moments
-from hkm.layers import HW, Conv, Dense, Group, Network, PatchNorm
+from hkm.kernels.distances import squared_distances
+from hkm.layers import HW, Conv, Dense, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, Shape, chain_shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -54,6 +55,8 @@ class _Fitter:
             return replace(layer, branches=[self.chain(before, branch) for branch in layer.branches])  # type: ignore[type-var]
         if isinstance(layer, PatchNorm) and layer.matrix is None:
             return self._whitening(before, layer, layer.patch_shape(shape))
+        if isinstance(layer, Radial):
+            return self._radial(before, layer, layer.patch_shape(shape), layer.output_shape(shape, self.width)[-1])
         if isinstance(layer, HW):
             return replace(layer, linear=self._templates(before, layer.linear, layer.patch_shape(shape)))
         if isinstance(layer, Conv | Dense):
@@ -94,6 +97,20 @@ class _Fitter:
             return normalise(*self.raw_patches)
         return self._sample(before, Conv(1) if len(patch) == 1 else None, wanted)
 
+    def _radial(self, before: Sequence[Layer], layer: Radial, patch: Shape, count: int) -> Radial:
+        centers, norm, depth = layer.centers, layer.norm, prod(patch)
+        if not isinstance(centers, str) and not isinstance(norm, str):
+            return layer
+        _check_room(layer, 16 * depth * (count + depth * (norm == "full" if isinstance(norm, str) else 0)))
+        patches = self.rng.permutation(self._sample(before, layer, max(SAMPLED_PATCHES, 4 * count)))
+        if isinstance(centers, str):
+            centers = kmeans(patches, count, self.rng, iterations=20 if centers == "kmeans" else 0)
+        if isinstance(norm, str):
+            squares = squared_distances(patches[:512], np.float32(centers).reshape(count, -1)[:512])
+            scale = 1 / sqrt(np.median(squares[squares > 0])) if squares.any() else 1.0
+            norm = scale if norm == "scalar" else scale * (np.eye(depth) if norm == "full" else np.ones(depth))
+        return replace(layer, centers=centers.reshape(count, *patch), norm=norm)
+
     def _whitening(self, before: Sequence[Layer], layer: PatchNorm, patch: Shape) -> PatchNorm:
         depth = prod(patch)
         _check_room(layer, 48 * depth**2)
@@ -101,7 +118,7 @@ class _Fitter:
         group = self.group if self.group is not None and self.group.rigid else None
         if group is not None and turns_axes(group, len(patch) - 1) and patch[0] != patch[1]:
             group = None
-        if any(isinstance(earlier, Templated | PatchNorm) for earlier in walk(before)):
+        if any(isinstance(earlier, Templated | Windowed) for earlier in walk(before)):
             group = None  # the channels no longer just follow the positions around
         mean, covariance = moments(patches, patch, group)
         matrix = np.eye(depth) - (layer.center and depth > 1) / depth

@@ -14,7 +14,7 @@ from hkm.features import steps
 from hkm.features.match import Match, fused_form
 from hkm.features.orbits import permutations, turns_axes
 from hkm.features.steps import Step
-from hkm.layers import HW, Add, Conv, Dense, Flatten, GlobalPool, Group, Network, PatchNorm
+from hkm.layers import HW, Add, Conv, Dense, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -52,16 +52,21 @@ class Plan:
 
 def plan(network: Network, shape: Shape) -> Plan:
     """Plan a fitted network for inputs of `shape`."""
-    final = [shape, *network.shapes(shape)][-1]
+    orbits = plan_orbits(network, shape)
+    last = partial(steps.summarise, network.spread) if network.group else partial(steps.reshape, orbits.shape[1:])
+    return Plan([*orbits.steps, last], network.output_shape(shape), orbits.peak)
+
+
+def plan_orbits(network: Network, shape: Shape) -> Plan:
+    """Like `plan`, but stop short of the mean: the outputs have an axis for the elements of the group."""
     group = None if network.group is None else as_group(network.group)
-    shared = group if group is not None and group.rigid and len(shape) > 1 else None
-    planner = _Planner(shape, shared, 1)
+    final = (group.order(shape) if group else 1, *[shape, *network.shapes(shape)][-1])
+    shared = group is None or (group.rigid and len(shape) > 1)
+    planner = _Planner(shape, group if shared else None, 1)
     chain = planner.follow(network.layers)
-    if shared is not None:
-        chain.append(partial(steps.contract, shared.order(shape)))
-    elif group is not None:
-        chain = [partial(steps.average_passes, group, chain)]
-    return Plan(chain, final, planner.peak)
+    if group is None or shared:
+        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak)
+    return Plan([partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)))
 
 
 class _Planner:
@@ -107,6 +112,8 @@ class _Planner:
             self._module(layer)
         elif isinstance(layer, PatchNorm):
             self._patches(layer)
+        elif isinstance(layer, Radial):
+            self._radial(layer)
         elif isinstance(layer, Dense) and len(self.shape) == 1:
             weights = np.array(layer.templates, np.float32).T
             bias = np.array(0 if layer.bias is None else layer.bias, np.float32)
@@ -168,6 +175,13 @@ class _Planner:
             return
         self._expand()
         self._add(partial(steps.normalised_patches, layer, layer.axes(self.shape)), layer.output_shape(self.shape, 0))
+
+    def _radial(self, layer: Radial) -> None:
+        self._expand()
+        centers = np.array(layer.centers, np.float32).reshape(len(layer.centers), -1)
+        axes, shape = layer.axes(self.shape) if len(self.shape) > 1 else (), layer.output_shape(self.shape, 0)
+        step = partial(steps.radial, centers, np.array(layer.norm, np.float32), axes)
+        self._add(step, shape, scratch=prod(shape[:-1]) * centers.shape[1])
 
     def _match(self, window: Windowed, linear: Templated) -> None:
         """Fuse a window and its templates with as much of what follows as the compiled loop can do."""

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from hkm.features.patches import normalise, windows
+from hkm.kernels import distances
 from hkm.layers import Group, PatchNorm
 from hkm.layers.base import Shape
 from hkm.layers.modes import Mode, reduce
@@ -36,6 +37,14 @@ def affine(weights: np.ndarray, bias: np.ndarray, batch: np.ndarray) -> np.ndarr
 
 def normalised_patches(layer: PatchNorm, axes: Sequence[Axis], batch: np.ndarray) -> np.ndarray:
     return normalise(layer, windows(batch, axes)).reshape(len(batch), *(axis.out for axis in axes), -1)
+
+
+def radial(centers: np.ndarray, norm: np.ndarray, axes: Sequence[Axis], batch: np.ndarray) -> np.ndarray:
+    """exp(-|W (p - t)|^2), where `norm` is W or its diagonal. With no `axes` the items are vectors."""
+    patches = windows(batch, axes).reshape(-1, centers.shape[1]) if axes else batch
+    patches, centers = (rows @ norm.T if norm.ndim == 2 else rows * norm for rows in (patches, centers))
+    units = distances.radial(patches, centers, distances.GAUSSIAN, 1.0)
+    return units.reshape(len(batch), *(axis.out for axis in axes), -1)
 
 
 def compact(matrices: Sequence[sparse.csr_array]) -> list[np.ndarray | sparse.csr_array]:
@@ -84,16 +93,18 @@ def expand(group: Group, batch: np.ndarray) -> np.ndarray:
     return group.orbit(batch).reshape(-1, *batch.shape[1:])
 
 
-def contract(order: int, batch: np.ndarray) -> np.ndarray:
-    """The mean over the items that `expand` made of each."""
-    return batch.reshape(-1, order, *batch.shape[1:]).mean(axis=1)
+def summarise(spread: bool, orbits: np.ndarray) -> np.ndarray:
+    """The mean of (n, order, ...) over the elements and, with `spread`, the standard deviation after it."""
+    mean = orbits.mean(axis=1)
+    if not spread:
+        return mean
+    apart = orbits - mean[:, None]
+    return np.concatenate([mean, np.sqrt(np.einsum("ng...,ng...->n...", apart, apart) / orbits.shape[1])], axis=-1)
 
 
-def average_passes(group: Group, steps: Sequence[Step], batch: np.ndarray) -> np.ndarray:
-    """The mean of one pass per element, for a group whose passes can share nothing."""
-    order = group.order(batch.shape[1:])
-    passes = (run(steps, group.act(batch, element)).astype(np.float64) for element in range(order))
-    return (fold(np.add, passes) / order).astype(np.float32)
+def passes(group: Group, steps: Sequence[Step], batch: np.ndarray) -> np.ndarray:
+    """(n, order, ...): one pass per element, for a group whose passes can share nothing."""
+    return np.stack([run(steps, group.act(batch, element)) for element in range(group.order(batch.shape[1:]))], axis=1)
 
 
 def add(branches: Sequence[Sequence[Step]], batch: np.ndarray) -> np.ndarray:

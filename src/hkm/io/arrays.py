@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz files. Nothing in them is unpickled."""
 
 import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -75,14 +76,17 @@ def _intact(path: str | Path) -> Iterator[None]:
 
 def _from_archive(path: Path, request: Request) -> tuple[np.ndarray, np.ndarray | None]:
     with _intact(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        keys = _keys_of_part([key for key in archive.files if f"{key}.npy" in archive.zip.namelist()], path, request)
+        members = zipfile.ZipFile(file).infolist()
+        sizes = {member.filename[:-4]: member.file_size for member in members if member.filename.endswith(".npy")}
+        keys = _keys_of_part(list(sizes), path, request)
         roles = {key: re.sub(r"[\W_]", "", _PART.sub("", key.lower())) for key in keys}
-        labels = [_named(target, roles, path) for target in request.targets]
+        remembered = [target for target in request.reading.targets if target in roles.values()]
+        labels = [_named(target, roles, path) for target in request.targets or remembered]
+        request.settle(targets=tuple(roles[key] for key in labels))
         spare = [key for key in keys if key not in labels]
         if not spare:
             raise InputError(f"{path} holds no array of inputs.")
-        largest = max(spare, key=lambda key: archive.zip.getinfo(f"{key}.npy").file_size)
-        inputs = _usual(_INPUT_KEYS, roles, spare) or largest
+        inputs = _usual(_INPUT_KEYS, roles, spare) or max(spare, key=sizes.__getitem__)
         X = archive[inputs]
         spare.remove(inputs)
         if request.labels and not labels:

@@ -25,6 +25,7 @@ class Reading:
     kind: str | None = None
     classify: bool | None = None
     targets: tuple[str, ...] = ()
+    id: str | None = None
     table: TableFormat | None = None
     channels: int | None = None
     channels_first: bool | None = None
@@ -70,7 +71,7 @@ class Request:
     """One call of `read`. Readers settle the open matters of `reading` as they go, and add to `notes`.
 
     `fitted` says that the data is for a model that is already settled, whose `classes` may then be known.
-    `targets` are those that the caller named, as opposed to a model's.
+    `targets` and `id` are those that the caller named, as opposed to a model's.
     """
 
     reading: Reading

@@ -15,7 +15,7 @@ from hkm.io.bands import bands_come_first
 from hkm.runtime.errors import InputError
 
 MAX_PIXELS = 250_000_000
-MAX_BANDS = 2048
+MAX_BANDS = 1024
 MAX_VALUES = 1_000_000_000
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM", "AVIF", "TIFF")

@@ -128,10 +128,9 @@ def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
 
 def _read(paths: list[Path], request: Request) -> Data:
     if all(path.is_dir() or suffix(path) in MEDIA_SUFFIXES for path in paths):
-        data = read_folders(paths, request)
         if request.targets or request.id:
-            raise InputError(f"--target and --id name columns, but {paths[0]} has none. Its folders are its classes.")
-        return data
+            raise InputError(f"--target and --id name the columns of a table, but {paths[0]} is not a table's file.")
+        return read_folders(paths, request)
     if [suffix(path) for path in paths] == [".npy", ".npy"] and request.labels and are_labels_for(*paths):
         return read_arrays(paths[0], paths[1], request)
     parts = [_read_one(path, request) for path in paths]

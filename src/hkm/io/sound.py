@@ -33,6 +33,8 @@ def read_sounds(paths: Sequence[str], request: Request) -> list[np.ndarray]:
     """Float32 (length, channels) arrays on which full scale is 1, at the model's rate or else the commonest."""
     sounds = list(map(_described, paths))
     rates = Counter(sound.rate for sound in sounds)
+    if request.fitted and request.reading.rate is None:
+        request.notes.append("The model does not record its sample rate. If these files have another, give --rate.")
     request.settle(rate=max(sorted(rates), key=rates.__getitem__), channels=min(sound.channels for sound in sounds))
     rate, channels = int(request.reading.rate or 0), int(request.reading.channels or 0)
     for sound in sounds:

@@ -29,8 +29,10 @@ def read_table_data(path: Path, request: Request) -> Data:
     frame, y, rows = _split(table, targets, archive, request)
     request.settle(kind="series" if archive else None, table=table.format, targets=targets)
     names, named_by = row_numbers(rows), "row"
-    if request.id is not None:
-        named_by = table.column(request.id)
+    ids = request.reading.id if request.id is None else table.column(request.id)
+    if ids in table.frame.columns:
+        request.settle(id=ids)
+        named_by = str(ids)
         names = list(_as_typed(table, named_by, request).iloc[rows].fillna(""))
     if files is not None:
         cells = _as_typed(table, files, request).iloc[rows]
@@ -39,8 +41,8 @@ def read_table_data(path: Path, request: Request) -> Data:
         X = read_examples(locate(cells, path, request.root), kind_of(list(cells.dropna()), request), request)
         return request.data(X, y, *((list(cells), "file") if request.id is None else (names, named_by)))
     request.settle(kind="table")
-    if request.id is not None and not (request.fitted and request.reading.kind == "table"):  # a model may use it
-        frame = frame.drop(columns=named_by, errors="ignore")
+    if ids is not None and not (request.fitted and request.reading.kind == "table"):  # a model may use it
+        frame = frame.drop(columns=ids, errors="ignore")
     if request.reading.kind == "table":
         return request.data(frame, y, names, named_by)
     if not archive and is_recording(frame, request):
@@ -88,7 +90,9 @@ def _targets(table: Table, files: str | None, archive: bool, request: Request) -
         return ()
     if files is None and request.reading.kind != "series":
         return tuple(map(table.column, known))
-    others = [name for name in columns if name != files and name_key(name) != name_key(request.id)]
+    others = [
+        name for name in columns if name != files and name_key(name) != name_key(request.id or request.reading.id)
+    ]
     return tuple(
         others if len(others) == 1 and files else [name for name in others if name_key(name) in _LABEL_NAMES][:1]
     )

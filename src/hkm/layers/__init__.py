@@ -8,6 +8,7 @@ from hkm.layers.modes import Mex, Softmax
 from hkm.layers.network import Network
 from hkm.layers.pooling import Flatten, GlobalPool, Pool, SmoothPool
 from hkm.layers.presets import myrtle
+from hkm.layers.radial import Radial
 from hkm.layers.structure import HW, Add, Concat
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Normalize",
     "PatchNorm",
     "Pool",
+    "Radial",
     "Ramps",
     "Rbf",
     "Relu",

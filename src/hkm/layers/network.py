@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import KW_ONLY
+from dataclasses import KW_ONLY, replace
 from math import prod
 from typing import Any, overload
 
@@ -19,6 +19,9 @@ from hkm.runtime.values import Value, value
 class Network(Value):
     """Layers in order. With a `group`, the output is the mean over all transforms of the input.
 
+    With `spread`, the standard deviation over those transforms follows the mean, doubling the channels. It is as
+    invariant, and keeps what the mean forgets: how far the input is from being symmetric.
+
     >>> from hkm.layers import Conv, GlobalPool, Relu
     >>> Network([Conv(3), Relu(), GlobalPool()], group="d4").shapes((8, 8, 3), width=16)
     [(8, 8, 16), (8, 8, 16), (16,)]
@@ -27,11 +30,14 @@ class Network(Value):
     layers: Sequence[Layer]
     _: KW_ONLY
     group: str | Group | None = None
+    spread: bool = False
 
     def __post_init__(self) -> None:
         self._set(layers=check_layers("A network", self.layers))
         if self.group is not None:
             self._set(group=plain_group(self.group))
+        elif self.spread:
+            raise InputError("spread=True needs a group to spread over.")
         _check_whole_input_modules(self.layers, first=True)
 
     def __len__(self) -> int:
@@ -50,7 +56,7 @@ class Network(Value):
         """A layer, or a network of some layers. Only a slice that starts at the input keeps the group."""
         if not isinstance(index, slice):
             return self.layers[index]
-        return Network(self.layers[index], group=self.group if index.indices(len(self))[0] == 0 else None)
+        return Network(self.layers[index]) if index.indices(len(self))[0] else replace(self, layers=self.layers[index])
 
     def __repr__(self) -> str:
         return f"Network({list(self.layers)!r}{self._group_argument()})"
@@ -59,7 +65,7 @@ class Network(Value):
         return "\n".join(["Network([", *_lines(self.layers, "    "), f"]{self._group_argument()})"])
 
     def _group_argument(self) -> str:
-        return "" if self.group is None else f", group={self.group!r}"
+        return "" if self.group is None else f", group={self.group!r}" + ", spread=True" * self.spread
 
     def shapes(self, input_shape: Sequence[int], *, width: int = DEFAULT_WIDTH) -> list[Shape]:
         """The output shape of each layer, for one item; `width` is for layers with none of their own."""
@@ -73,6 +79,11 @@ class Network(Value):
                 raise InputError(f"Layer {number}: {error}") from None
             shapes.append(shape)
         return shapes
+
+    def output_shape(self, input_shape: Sequence[int], *, width: int = DEFAULT_WIDTH) -> Shape:
+        """The shape of the whole network's output, for one item."""
+        *positions, channels = [check_shape(input_shape), *self.shapes(input_shape, width=width)][-1]
+        return (*positions, 2 * channels if self.spread else channels)
 
     def item_shape(self, data_shape: Shape, input_shape: Sequence[int] | None = None) -> Shape:
         """The shape, channels last, in which to read each item of a batch that has `data_shape`."""

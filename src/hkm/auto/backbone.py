@@ -1,0 +1,2 @@
+def fit_backbone(X, task, settings):
+    raise NotImplementedError

@@ -1,0 +1,249 @@
+"""The automatic estimators: they find the kind of data and hand it to its recipe."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.auto.backbone import fit_backbone
+from hkm.auto.images import fit_images
+from hkm.auto.recipe import EFFORTS, Model, Settings
+from hkm.auto.series import fit_series
+from hkm.auto.tables import fit_table
+from hkm.layers import Group, Network
+from hkm.layers.groups import plain_group
+from hkm.layers.network import check_network
+from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.task import Task
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError, check_choice
+
+KINDS = ("image", "series", "table")
+
+
+class _Automatic:
+    """What the classifier and the regressor have in common."""
+
+    kind: str
+    symmetry: str | Group | None
+    effort: str
+    network: Network | None
+    backbone: str | None
+    channels_first: bool
+    random_state: Any
+    model_: Model
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, like: Any = None) -> Self:
+        """Choose all settings from the examples, and learn from them.
+
+        Examples with the same value in `groups` are left out together wherever a setting is judged. `like` is a
+        fitted model whose preprocessing, network and settings are reused, so that only the head is new.
+        """
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight, groups, like)
+        except BaseException:  # an earlier fit stays whole
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, like: Any) -> None:
+        kind = check_choice("kind", self.kind, ("auto", *KINDS))
+        settings = self._settings(like)
+        X = _as_batch(X)
+        if like is not None and kind not in ("auto", like.kind_):
+            raise InputError(f"like= is a model for kind={like.kind_!r}, but this one has kind={kind!r}.")
+        self.kind_ = like.kind_ if like is not None else _kind_of(X, self.channels_first) if kind == "auto" else kind
+        task = self._checked_task(y, len(X), sample_weight, groups)
+        self.model_ = model = _recipe(self.kind_, settings)(self._channels_last(X), task, settings)
+        self._calibrate(task, model.left_out)  # type: ignore[attr-defined]
+        self.n_examples_ = len(task)
+        for name in ("n_features_in_", "feature_names_in_"):
+            vars(self).pop(name, None)
+        if self.kind_ == "table":
+            self.n_features_in_ = model.n_features_in
+            if model.feature_names is not None:
+                self.feature_names_in_ = np.array(model.feature_names, object)
+
+    def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
+        raise NotImplementedError
+
+    def _settings(self, like: Any) -> Settings:
+        symmetry = self.symmetry
+        if symmetry not in ("auto", None):
+            symmetry = None if symmetry == "none" else plain_group(symmetry)
+        network = None if self.network is None else check_network(self.network)
+        if like is not None:
+            if not isinstance(like, _Automatic) or not hasattr(like, "model_"):
+                raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
+            if network is not None or symmetry not in ("auto", like.symmetry_):
+                raise InputError("like= brings its own network and symmetry. Leave out network= and symmetry=.")
+        effort = check_choice("effort", self.effort, EFFORTS)
+        backbone = self.backbone if like is None else self.backbone or like.backbone
+        seed, earlier = seed_of(self.random_state), None if like is None else like.model_
+        return Settings(symmetry, effort, network, seed, earlier, None if backbone is None else str(backbone))
+
+    def _channels_last(self, X: Any) -> Any:
+        """Arrays that have a channel axis, with it moved to the end. Files are read that way already."""
+        if not self.channels_first or self.kind_ == "table" or hasattr(X, "load"):
+            return X
+        axes = 3 if self.kind_ == "image" else 2
+        if isinstance(X, list | tuple) or X.dtype == object:
+            return [np.moveaxis(np.asarray(item), 0, -1) if np.ndim(item) == axes else item for item in X]
+        return np.moveaxis(X, 1, -1) if X.ndim == axes + 1 else X
+
+    def _model_scores(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "model_")
+        return self.model_.scores(self._channels_last(_as_batch(X)))
+
+    @property
+    def network_(self) -> Network | None:
+        """Every stage between the resized, standardised input and the head; None for tables."""
+        return self.model_.network
+
+    @property
+    def symmetry_(self) -> str | Group | None:
+        """The group under which predictions do not change, or None."""
+        return self.model_.symmetry
+
+    @property
+    def choices_(self) -> dict[str, str]:
+        """What `fit` chose, in words."""
+        return dict(self.model_.choices)
+
+    @property
+    def holds_examples_(self) -> bool:
+        """Whether the model keeps its training examples, or their features."""
+        return self.model_.holds_examples
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
+        return tags
+
+
+@stored
+class HKMClassifier(_Automatic, Classifier):
+    """Labelled images, series or rows in; an accurate, invariant classifier out, with no settings to tune.
+
+    `kind` is "image", "series" or "table"; "auto" takes 2-D data as a table and 3-D or 4-D data as images.
+    `symmetry` is "auto", None, a group's name or a `Group`. `effort` is "low", "medium" or "high". `network`
+    replaces the recipe's own. `class_weight` is "balanced" or a dict from class to weight.
+
+    >>> from sklearn.datasets import load_digits
+    >>> digits = load_digits()
+    >>> model = HKMClassifier(effort="low").fit(digits.images[:500], digits.target[:500])
+    >>> model.score(digits.images[500:], digits.target[500:]) > 0.9
+    True
+    """
+
+    def __init__(
+        self,
+        *,
+        kind: str = "auto",
+        symmetry: str | Group | None = "auto",
+        effort: str = "medium",
+        network: Network | None = None,
+        backbone: str | None = None,
+        channels_first: bool = False,
+        class_weight: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.kind = kind
+        self.symmetry = symmetry
+        self.effort = effort
+        self.network = network
+        self.backbone = backbone
+        self.channels_first = channels_first
+        self.class_weight = class_weight
+        self.random_state = random_state
+
+    def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
+        task = self._task(y, count, sample_weight, groups)
+        if len(alone := self.classes_[task.targets.sum(axis=0) == 1].tolist()):
+            names = ", ".join(map(repr, alone[:5])) + (f" and {len(alone) - 5:,} more" if len(alone) > 5 else "")
+            warnings.warn(f"Only one example of class {names}: too few to learn or to judge it well.", stacklevel=4)
+        return task
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return self._model_scores(X)
+
+
+@stored
+class HKMRegressor(_Automatic, Regressor):
+    """Like `HKMClassifier`, for a number or a row of numbers per example."""
+
+    def __init__(
+        self,
+        *,
+        kind: str = "auto",
+        symmetry: str | Group | None = "auto",
+        effort: str = "medium",
+        network: Network | None = None,
+        backbone: str | None = None,
+        channels_first: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        self.kind = kind
+        self.symmetry = symmetry
+        self.effort = effort
+        self.network = network
+        self.backbone = backbone
+        self.channels_first = channels_first
+        self.random_state = random_state
+
+    def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
+        task = self._task(y, count, sample_weight, groups)
+        self.target_mean_ = np.average(task.targets, axis=0, weights=task.weights)
+        deviation = np.sqrt(np.average((task.targets - self.target_mean_) ** 2, axis=0, weights=task.weights))
+        self.target_scale_ = np.where(deviation > 1e-14 * np.abs(self.target_mean_), deviation, 1.0)
+        return replace(task, targets=(task.targets - self.target_mean_) / self.target_scale_)
+
+    def _scores(self, X: Any) -> np.ndarray:
+        return self._model_scores(X) * self.target_scale_ + self.target_mean_
+
+
+def _recipe(kind: str, settings: Settings) -> Callable[[Any, Task, Settings], Any]:
+    if settings.backbone is not None:
+        if kind != "image":
+            raise InputError(f"A backbone takes images, but this is kind={kind!r}.")
+        return fit_backbone
+    return {"image": fit_images, "series": fit_series, "table": fit_table}[kind]
+
+
+def _as_batch(X: Any) -> Any:
+    """`X` as something with a length: an array, a list, a data frame or files."""
+    if sparse.issparse(X):
+        raise InputError("Sparse input is not supported. Pass X.toarray().")
+    if isinstance(X, str) or hasattr(X, "__fspath__"):
+        raise InputError(f"X is a path. Open it first: data = hkm.read({str(X)!r}), then pass data.X.")
+    if isinstance(X, list | tuple) or hasattr(X, "load") or hasattr(X, "columns"):
+        return X
+    X = X if isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "iloc") else np.asarray(X)
+    if X.ndim == 0:
+        raise InputError(f"X must hold one item per example; got {X!r:.80}.")
+    return X
+
+
+def _kind_of(X: Any, channels_first: bool) -> str:
+    if hasattr(X, "load"):
+        return "image"
+    if hasattr(X, "columns") or not len(X):
+        return "table"
+    listed = isinstance(X, list | tuple) or (X.ndim == 1 and X.dtype == object)
+    item = np.shape(X[0]) if listed else X.shape[1:]
+    uneven = listed and len(item) == 1 and len({np.shape(row) for row in X}) > 1
+    narrow = len(item) == 2 and (min(item) < 4 or (max(item) >= 16 * min(item) and min(item) <= 16))
+    if uneven or narrow:
+        more = ", and channels_first=True" if narrow and item[0] < item[1] and not channels_first else ""
+        raise InputError(
+            f"Items {'of unequal lengths' if uneven else f'of shape {item}'} look like series. Pass kind='series'{more}"
+            + ("." if uneven else "; or kind='image' if they are images.")
+        )
+    return "table" if len(item) < 2 else "image"

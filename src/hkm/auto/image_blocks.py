@@ -1,0 +1,95 @@
+"""The networks of the image recipe, sized from a count of operations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from hkm.layers import Concat, Dense, Flatten, Group, Network, PatchNorm, Pool, Ramps, Root, SmoothPool
+from hkm.layers.base import Layer, Shape, chain_shape
+from hkm.layers.groups import as_group
+
+_FLOOR = 1e-3  # under each root, where responses are of order 0.1
+_LEAST_SIDE = 12
+
+
+@dataclass(frozen=True)
+class Block:
+    """Patches of one `size` on the image shrunk by `scale`. With `inner` templates, those make a first layer whose
+    local averages are the patches of a second."""
+
+    size: int
+    scale: int = 1
+    inner: int = 0
+    share: float = 1.0
+
+    def layers(self, shape: Shape, grids: Sequence[int], width: int) -> list[Layer]:
+        """The block with `width` templates, pooled onto each of `grids`."""
+        fine = max(grids) > 1
+        layers = _shrink(shape, [round(side / self.scale) or 1 for side in shape[:2]])
+        # Coarse patches keep their mean, and so carry brightness and colour.
+        layers += [PatchNorm(self.size, center=self.scale == 1, whiten=0.03 if fine else 0.01)]
+        sides = chain_shape(layers, shape, 0)
+        if self.inner:
+            layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5), *_boxes(sides, 8)]
+            layers += [Root(floor=_FLOOR), PatchNorm(1, center=False, whiten=1.0 if fine else 0.1)]
+            layers += [Dense(width=width, templates="data"), Ramps()]
+        else:
+            layers += [Dense(width=width, templates="data"), Ramps(threshold=1.25 if fine else 0.75)]
+            layers += _boxes(sides, 2 * max(grids)) if fine else []
+        ends = [[SmoothPool(grid, sigma=0.4 if grid > 1 else 0), Root(floor=_FLOOR), Flatten()] for grid in grids]
+        return layers + (ends[0] if len(ends) == 1 else [Concat(*ends)])
+
+    def work(self, shape: Shape, order: int, width: int) -> float:
+        """Roughly the multiply-adds per image, counting a nonlinearity and its pooling as eleven."""
+        positions, depth = prod(shape[:2]) / self.scale**2, self.size**2 * shape[2]
+        per_template = 1.25 * depth / min(order, 4) + 11
+        first = positions * (order * (self.inner or width) * per_template + depth * (depth + 32))
+        return first + 64 * order * 2 * self.inner * (2 * self.inner + 32 + width * 1.1)
+
+
+def design(
+    shape: Shape, group: str | Group | None, grid: int, patch: int, work: float, columns: float, *, deep: bool
+) -> Network:
+    """The widest network that takes about `work` multiply-adds per image and gives about `columns` features."""
+    order = as_group(group).order(shape) if group else 1
+    other = 8 - patch if shape[2] <= 4 else 2
+    blocks = [Block(patch), Block(other, share=0.5)]
+    scales = [scale for scale in (2, 4) if min(shape[:2]) >= _LEAST_SIDE * scale]
+    blocks += [Block(max(patch, other), scale, share=1.0 if grid == 1 else 0.5) for scale in scales]
+    if deep:
+        options = [Block(patch, inner=inner, share=1.5) for inner in (256, 192, 128, 96, 64, 32)]
+        blocks.append(next((each for each in options if each.work(shape, order, 0) < work / 4), options[-1]))
+
+    per_template = 2 * grid**2 * (2 if group else 1)
+    branches, left = {}, sum(block.share for block in blocks)
+    # The cheapest go first, and what they leave of the work goes to the rest.
+    for block in sorted(blocks, key=lambda block: block.work(shape, order, 256) / block.share):
+        fixed, each = block.work(shape, order, 0), block.work(shape, order, 1) - block.work(shape, order, 0)
+        part = block.share / left
+        width = min((work * part - fixed) / each, columns * part / per_template, 16 * max(64, work / 2e6))
+        width = 32 * max(1, round(width / 32))
+        branches[block] = block.layers(shape, [grid], width)
+        work, columns, left = work - fixed - width * each, columns - width * per_template, left - block.share
+    return Network([Concat(*(branches[block] for block in blocks))], group=group, spread=group is not None)
+
+
+def _shrink(shape: Shape, cells: Sequence[int]) -> list[Layer]:
+    """Box averages onto a grid, which are symmetric at any size."""
+    if any(side % count for side, count in zip(shape, cells)):
+        return [SmoothPool(_either(cells), sigma=0)]
+    factors = [side // count for side, count in zip(shape, cells)]
+    return [Pool(_either(factors))] if max(factors) > 1 else []
+
+
+def _boxes(shape: Shape, about: int) -> list[Layer]:
+    """Shrink to about so many cells a side, by a whole factor where one is near."""
+
+    def cells(side: int) -> int:
+        near = [count for count in range(about - 1, about + 3) if side % count == 0]
+        return min(near, key=lambda count: abs(count - about)) if near else min(side, about)
+
+    return _shrink(shape, [cells(side) for side in shape[:2]])
+
+
+def _either(pair: Sequence[int]) -> int | tuple[int, ...]:
+    return pair[0] if pair[0] == pair[1] else tuple(pair)

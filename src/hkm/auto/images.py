@@ -1,0 +1,166 @@
+"""The recipe for images: choose a size, a symmetry, a pooling and patches; draw a network; fit a head."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod, sqrt
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, fit_head, sample_rows
+from hkm.auto.image_blocks import design
+from hkm.auto.image_input import MAX_BANDS, ImageIntake, Images, fit_intake
+from hkm.auto.image_search import Search, Size
+from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.recipe import Settings
+from hkm.features.fitting import fit_network
+from hkm.features.orbits import turns_axes
+from hkm.features.plan import Plan, plan
+from hkm.layers import Group, Network
+from hkm.layers.base import DEFAULT_WIDTH
+from hkm.layers.groups import as_group
+from hkm.machines.task import Task
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError
+from hkm.runtime.progress import stage
+from hkm.runtime.source import Mapped, Source
+from hkm.runtime.tiles import rows_per_tile, stack_tiles
+
+LEAST_SIDE, USUAL_SIDE, MOST_SIDE = 16, 64, 128
+MOST_BANDS = 16
+
+
+@dataclass(frozen=True)
+class Effort:
+    work: float  # multiply-adds per image
+    columns: int  # features, while all the training set's fit in `cells` bytes
+    cells: float
+    streamed_columns: int  # features when there are too many examples to keep them
+    probe_rows: int
+    probe_width: int
+    thorough: bool  # whether to weigh sizes, patches and heads, and add a second layer
+
+
+_EFFORTS = {
+    "low": Effort(3e7, 12_000, 5e7, 4096, 400, 32, False),
+    "medium": Effort(1.8e8, 56_000, 2e8, 14_000, PROBE_ROWS, 32, True),
+    "high": Effort(1.4e9, 200_000, 5e8, 20_000, PROBE_ROWS, 64, True),
+}
+
+
+@stored
+@dataclass(frozen=True)
+class ImageModel(NetworkModel):
+    intake: ImageIntake
+    network: Network
+    head: Head
+    choices: dict[str, str]
+
+    @property
+    def symmetry(self) -> str | Group | None:
+        return self.network.group
+
+    def inputs(self, X: Any) -> Source:
+        return self.intake(Images(X))
+
+    def compute(self, items: np.ndarray) -> np.ndarray:
+        return self._plan(items).reshape(len(items), -1)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan(self.network, self.intake.shape)
+
+
+def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
+    images, effort, rng = Images(X), _EFFORTS[settings.effort], np.random.default_rng(settings.seed)
+    gammas = GAMMAS if effort.thorough else (0.2,)
+    if settings.like is not None:
+        intake, network, choices = settings.like.intake, settings.like.network, settings.like.choices
+        gammas = (settings.like.head.gamma,)
+    else:
+        intake, network, choices = _choose(images, task, settings, effort, rng)
+    inputs = intake(images, training=settings.like is None)
+    network = fit_network(network, inputs, DEFAULT_WIDTH, rng)
+    features = _features(plan(network, intake.shape), inputs)
+    head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape), gammas=gammas)
+    return ImageModel(intake, network, head, {**choices, "head": str(head)})
+
+
+def _features(compute: Plan, inputs: Source) -> Source:
+    width = prod(compute.shape)
+    return Mapped(lambda batch: compute(batch).reshape(len(batch), width), inputs, (width,))
+
+
+def _choose(
+    images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator
+) -> tuple[ImageIntake, Network, dict[str, str]]:
+    given, symmetry = settings.network, settings.symmetry
+    if given is not None and symmetry != "auto":
+        given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
+    symmetry = symmetry if given is None else given.group
+    sizes = _sizes(images, symmetry)
+    rows = sample_rows(task, effort.probe_rows, settings.seed)
+    if given is not None:
+        intake = fit_intake(images, rows, sizes[0], MAX_BANDS)
+        return intake, given, {"resolution": _text(sizes[0]), "network": "as given"}
+
+    coarse = sizes[-1]
+    sizes = sizes if effort.thorough else sizes[:1]
+    intake = fit_intake(images, rows, max(sizes), MOST_BANDS)
+    rows = sample_rows(task, min(len(rows), rows_per_tile(prod(intake.shape) / 2, ideal_bytes=np.inf)), settings.seed)
+    inputs = intake(images, training=True)
+    sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
+    search = Search(sample, task[rows], effort.probe_width, rng)
+    with stage("Choosing settings", 2) as advance:
+        symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
+        advance(1)
+        usual = sizes[0], 5 if grid > 1 and intake.shape[2] <= 4 else 3
+        size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.thorough else usual
+    intake = replace(intake, size=size)
+
+    work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 2))
+    columns = effort.streamed_columns if len(task) > GRAM_MOST else min(effort.columns, effort.cells / len(task))
+    network = design(intake.shape, symmetry, grid, patch, work, columns, deep=effort.thorough)
+    choices = {
+        "resolution": _text(size),
+        "patches": f"mostly {patch}x{patch}, in {len(network[0].branches)} blocks",  # type: ignore[attr-defined]
+        "pooling": f"{grid}x{grid} grid" if grid > 1 else "global",
+    }
+    if intake.shape[2] < len(intake.offset):
+        choices["bands"] = f"{intake.shape[2]} principal components of {len(intake.offset)}"
+    return intake, network, choices
+
+
+def _sizes(images: Images, symmetry: str | Group | None) -> list[Size]:
+    """The sizes worth trying: the usual one first, the coarsest last."""
+    height, width = (int(side) for side in np.median(images.sizes[:, :2], axis=0))
+    group = None if symmetry in ("auto", None) else as_group(symmetry)
+    if group is not None and not group.name:  # it acts on exactly these pixels
+        return [(height, width)]
+    turns = group is not None and any(_needs_square(Group(factor)) for factor in group.factors)
+    side = sqrt(height * width)
+    if turns or (symmetry == "auto" and max(height, width) <= 1.55 * min(height, width)):
+        height = width = round(side)
+    if group is not None and "shifts" in group.factors:
+        raise InputError(
+            "For images, get invariance to shifts from a network with padding='circular' and GlobalPool, "
+            "passed as network=."
+        )
+
+    def scaled(target: float) -> Size:
+        return max(1, round(height * target / side)), max(1, round(width * target / side))
+
+    if side <= USUAL_SIDE * 1.25:
+        native = (height, width) if side >= LEAST_SIDE else scaled(side * -(-LEAST_SIDE // side))
+        return [native, scaled(side / 2)] if side > 48 else [native]
+    return [scaled(USUAL_SIDE), scaled(min(side, MOST_SIDE)), scaled(USUAL_SIDE / 2)]
+
+
+def _needs_square(factor: Group) -> bool:
+    if factor.name in ("negate", "shifts", "reverse"):
+        return False
+    return not factor.exact or turns_axes(factor, 2)
+
+
+def _text(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"

@@ -1,0 +1,64 @@
+"""What the recipes for images and for series share: a network's features under a head."""
+
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.head import Head
+from hkm.layers import Concat, Network
+from hkm.layers.base import Shape, chain_shape
+from hkm.machines.task import LeftOut
+from hkm.runtime.source import Mapped, Source
+from hkm.runtime.tiles import stack_tiles
+
+SPREAD_SHARE = 0.25  # of the weight that the mean over the group has
+
+
+class NetworkModel:
+    """A fitted recipe in three steps: `inputs`, `compute` and the `head`."""
+
+    head: Head
+
+    def inputs(self, X: Any) -> Any:
+        """What the network sees: float32 items with channels last and a mean near 0, made as they are indexed."""
+        raise NotImplementedError
+
+    def compute(self, items: Any) -> np.ndarray:
+        """Raw features (n, columns) of a batch of `inputs`, on the calling thread."""
+        raise NotImplementedError
+
+    def raw_features(self, X: Any) -> Source:
+        return Mapped(self.compute, self.inputs(X), self.head.scaler.mean.shape)
+
+    def features(self, X: Any) -> np.ndarray:
+        raw = self.raw_features(X)
+        return stack_tiles(lambda span: self.head.scaler(raw[span]), raw.shape, 16, label="Features")
+
+    def scores(self, X: Any) -> np.ndarray:
+        return self.head.scores(self.raw_features(X), label="Predicting")
+
+    @property
+    def left_out(self) -> LeftOut:
+        return self.head.solution.left_out
+
+    @property
+    def holds_examples(self) -> bool:
+        return self.head.examples is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
+        return {name: part for name, part in vars(self).items() if name not in cached}
+
+
+def column_shares(network: Network, shape: Shape) -> np.ndarray:
+    """How much each feature should weigh: a branch of a closing Concat by the root of its width, a spread less."""
+    *grid, channels = chain_shape(network.layers, shape, 0)
+    shares = np.ones(channels)
+    if network.layers and isinstance(last := network.layers[-1], Concat):
+        widths = [each[-1] for each in last.branch_shapes(chain_shape(network.layers[:-1], shape, 0), 0)]
+        shares = np.repeat(1 / np.sqrt(widths), widths)
+    if network.spread:
+        shares = np.concatenate([shares, SPREAD_SHARE * shares])
+    return np.tile(shares, prod(grid))

@@ -1,0 +1,2 @@
+def fit_series(X, task, settings):
+    raise NotImplementedError
