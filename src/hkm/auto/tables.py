@@ -40,6 +40,7 @@ class TableModel:
 
     network = None
     symmetry = None
+    holds_examples = True
 
     @property
     def left_out(self) -> LeftOut:
