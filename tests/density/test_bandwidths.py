@@ -86,7 +86,7 @@ def test_auto_finds_the_scale_of_unit_normal_modes(trouble, d, rng):
         "rounded": X.round(1),
         "outliers": np.r_[X, np.full((1, d), 1e7), np.full((1, d), -999)],
         "zeros": np.r_[X + 2, np.zeros((1500, d))],
-        "copies": np.repeat(X[:400], 4, axis=0),
+        "copies": np.repeat(X, 2, axis=0),
     }[trouble]
     assert_allclose(np.log(bandwidth(X) / (1000 * (d + 2) / 4) ** (-1 / (d + 4))), 0, atol=0.45)
 

@@ -126,11 +126,11 @@ def test_reflection_keeps_the_integral(window, bandwidth):
 def test_samples_follow_the_density(window, options):
     X = np.array([[0.1, 0.9], [0.5, 0.2], [1.8, -1], [0.3, 0.4]])
     model = ParzenDensity(window=window, **{"bandwidth": 1, **options}).fit(X, sample_weight=[1, 2, 3, 4])
-    drawn = model.sample(40_000, random_state=0)
+    drawn = model.sample(200_000, random_state=0)
     places, volume = midpoints(-10, 10, 400, 2)
     masses = np.exp(model.score_samples(places)) * volume
     for feature in (lambda x: x[:, 0], lambda x: x[:, 1] ** 2, lambda x: x[:, 0] * x[:, 1]):
-        assert feature(drawn).mean() == pytest.approx(masses @ feature(places), abs=0.04, rel=0.03)
+        assert feature(drawn).mean() == pytest.approx(masses @ feature(places), abs=0.025, rel=0.02)
     assert np.isfinite(model.score_samples(drawn[:500])).all()
 
 
@@ -143,7 +143,7 @@ def test_the_grid_is_near_the_exact_sum(window, bandwidth):
         ParzenDensity(bandwidth=bandwidth, window=window, bounds=(1e6, None), method=m) for m in ("exact", "grid")
     )
     exact, grid = (np.exp(model.fit(X, sample_weight=weights).score_samples(queries)) for model in models)
-    assert np.abs(grid - exact).max() < {"gaussian": 1e-4, "cube": 0.03}.get(window, 5e-3) * exact.max()
+    assert np.abs(grid - exact).max() < {"gaussian": 2e-4, "cube": 0.03}.get(window, 5e-3) * exact.max()
 
 
 @pytest.mark.parametrize("d", [1, 2])

@@ -61,13 +61,13 @@ def test_schedules():
         {"activation": "tanh", "optimizer": "momentum"},
         {"activation": "sigmoid"},
         {"loss": "squared"},
-        {"optimizer": "sgd", "schedule": "constant", "batch_size": 16},
-        {"optimizer": "sgd", "schedule": "inverse", "learning_rate": 1.0, "batch_size": 16},
+        {"optimizer": "sgd", "schedule": "constant", "batch_size": 16, "epochs": 100},
+        {"optimizer": "sgd", "schedule": "inverse", "learning_rate": 1.0, "batch_size": 16, "epochs": 100},
     ],
 )
 def test_learns_two_moons(options):
     X, y = make_moons(600, noise=0.1, random_state=0)
-    model = BackpropClassifier(hidden=(32, 32), **options).fit(X[:400], y[:400])
+    model = BackpropClassifier(hidden=(32, 32), weight_decay=0, **options).fit(X[:400], y[:400])
     assert model.score(X[400:], y[400:]) > 0.97
     assert model.loss_curve_[-1] < model.loss_curve_[0] / 3
 

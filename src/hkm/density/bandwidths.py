@@ -120,13 +120,17 @@ def _plug_in(X: np.ndarray, shares: np.ndarray | None, deviations: np.ndarray, *
 def _likeliest_factor(X: np.ndarray, shares: np.ndarray | None, widths: np.ndarray, *, robust: bool) -> float:
     """The factor on `widths` with the best likelihood when each row is left out, together with its copies.
 
-    If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide.
+    If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide; nor does
+    a row that is repeated far more often than the rest.
     """
     kept, d = spread_rows(len(X), _WINDOW_ROWS), X.shape[1]
     points = Scaling(widths, X)(X[kept])
     if (points == points[0]).all():
         return _normal_factor(len(X), d)
     weights = np.ones(len(kept)) if shares is None else shares[kept]
+    if robust:
+        _, places, repeats = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+        weights = weights * np.minimum(1, 3 * np.quantile(repeats, 0.9) / repeats)[places.ravel()]
     windows = WindowSum(RowDistance(), points, GAUSSIAN, np.log(weights))
     rows = spread_rows(len(kept), _SCORED_ROWS)
 

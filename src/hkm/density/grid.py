@@ -22,7 +22,7 @@ from hkm.runtime.resources import current
 REACH = 10  # bandwidths, at which a Gaussian window is cut
 
 _MAX_CELLS = 1 << 22
-_SMOOTH_CELLS, _KINKED_CELLS = (16, 3), (256, 16)  # per bandwidth, in one and in two dimensions
+_SMOOTH_CELLS, _KINKED_CELLS = (16, 4), (256, 16)  # per bandwidth, in one and in two dimensions
 
 
 @stored
