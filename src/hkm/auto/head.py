@@ -1,11 +1,14 @@
 """The machine on top of a network's features: standardise them, then a linear or a wide Gaussian ridge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
+from hkm.auto.copies import with_copies_grouped
+from hkm.auto.scaler import CHUNK, Scaler
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
@@ -14,95 +17,79 @@ from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
 GAMMAS = (0.0, 0.1, 0.3)  # of exp(-gamma r²) at unit total variance; 0 stands for the linear head
-GRAM_MOST = 12_000  # examples; with more the head is linear, and their features are streamed and not kept
+GRAM_MOST = 12_000  # examples; with more the head is linear, their features are streamed, and only a sample is kept
 PROBE_ROWS = 1000
+STREAMED_SAMPLE = 2000
+HELD_GRAM_MOST = 3000
 
-_STEP = 1 / 12  # of a deviation: kept features are bytes, whose rounding adds 0.06% to their variance
-_LIMIT = 127 * _STEP
 _SCALE_ROWS = 1000
 _CHOICE_ROWS = 2000
-_CHUNK = 2048  # columns multiplied in float32 before a sum in float64
-
-
-@stored
-@dataclass(frozen=True)
-class Scaler:
-    """Columns to clip((f - mean) / scale) * weight, with a total variance of 1."""
-
-    mean: np.ndarray
-    scale: np.ndarray
-    weight: np.ndarray
-
-    @classmethod
-    def fit(cls, features: np.ndarray, shares: np.ndarray | None = None) -> "Scaler":
-        """Each column's variance is in proportion to `shares`. Those that hardly vary are not blown up."""
-
-        def measure(span: slice) -> np.ndarray:
-            part = features[:, span]
-            return np.stack([part.mean(axis=0, dtype=np.float64), (part - part[0]).std(axis=0)])
-
-        mean, deviation = np.hstack(list(map_tiles(measure, spans(features.shape[1], 512))))
-        scale = deviation + (max(0.05 * deviation.mean(), 1e-5 * np.abs(mean).mean()) or 1.0)
-        shares = np.ones(len(scale)) if shares is None else shares
-        weight = np.sqrt(shares / max(np.sum(shares * (deviation / scale) ** 2), 1e-3 * shares.sum()))
-        return cls(*(np.asarray(part, np.float32) for part in (mean, scale, weight)))
-
-    def __call__(self, features: np.ndarray) -> np.ndarray:
-        scaled = self._deviations(features)
-        scaled *= self.weight
-        return scaled
-
-    def to_bytes(self, features: np.ndarray) -> np.ndarray:
-        steps = self._deviations(features)
-        steps /= _STEP
-        return np.rint(steps, out=steps).astype(np.int8)
-
-    def from_bytes(self, kept: np.ndarray, columns: slice) -> np.ndarray:
-        return kept[:, columns] * (self.weight[columns] * np.float32(_STEP))
-
-    def _deviations(self, features: np.ndarray) -> np.ndarray:
-        deviations = features - self.mean
-        deviations /= self.scale
-        return np.clip(deviations, -_LIMIT, _LIMIT, out=deviations)
 
 
 @stored
 @dataclass(frozen=True)
 class Head:
-    """A linear head (`gamma` 0) has a coefficient per feature; a Gaussian one per row of the kept `examples`."""
+    """A linear head (`gamma` 0) has a coefficient per feature; a Gaussian one per row of the kept `examples`.
+
+    `examples` are the features, as bytes, of the training `rows`. `groups` are those that were left out together:
+    the user's, joined where they hold copies.
+    """
 
     scaler: Scaler
     gamma: float
     solution: Solution
     examples: np.ndarray | None = None
+    rows: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
     def __str__(self) -> str:
         kind = f"Gaussian (gamma {self.gamma:g})" if self.gamma else "linear"
         return f"{kind} ridge on {len(self.scaler.mean):,} features, penalty {self.solution.alpha:.2g}"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def scores(self, features: Source, *, label: str | None = None) -> np.ndarray:
         """Estimates of the targets for rows of raw features, which are read a tile at a time."""
         shape, width = (len(features), len(self.solution.intercept)), features.shape[1]
         rows = rows_per_tile(4 * width, ideal_bytes=64e6, most=128 if self.gamma else 32)
-        scratch = 8 * rows * width + (0 if self.examples is None else 4 * _CHUNK * len(self.examples))
-        return stack_tiles(
-            lambda span: self._scores(features[span]), shape, rows, dtype=np.float64, label=label, tile_bytes=scratch
-        )
+        scratch = 8 * rows * width + (4 * CHUNK * len(self.solution.coef) if self.gamma else 0)
 
-    def _scores(self, features: np.ndarray) -> np.ndarray:
-        rows = self.scaler(features)
-        if self.examples is not None:
-            products = np.zeros((len(rows), len(self.examples)))
-            for columns in spans(rows.shape[1], _CHUNK):
-                products += rows[:, columns] @ self.scaler.from_bytes(self.examples, columns).T
-            rows = _gaussian(products, np.einsum("ij,ij->i", rows, rows, dtype=np.float64), self._squares, self.gamma)
+        def work(span: slice) -> np.ndarray:
+            return self.scaled_scores(self.scaler(features[span]))
+
+        return stack_tiles(work, shape, rows, dtype=np.float64, label=label, tile_bytes=scratch)
+
+    def scaled_scores(self, rows: np.ndarray) -> np.ndarray:
+        """Estimates for a few standardised rows, on the calling thread."""
+        if self.gamma:
+            rows = np.exp(-self.gamma * self.squared_distances(rows))
         return rows @ self.solution.coef + self.solution.intercept
+
+    def squared_distances(self, rows: np.ndarray) -> np.ndarray:
+        """From a few standardised rows to the kept examples."""
+        assert self.examples is not None
+        own = np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+        return np.maximum(own[:, None] + self._squares - 2 * self.scaler.products(rows, self.examples), 0)
+
+    def without_examples(self, task: Task, seed: int) -> "Head":
+        """A linear head, which needs none, for the same examples and `task`."""
+        head = self
+        if self.gamma:
+            assert self.examples is not None
+            head = _head_on(self.scaler, self.examples, self.gram, replace(task, groups=self.groups), (0.0,), seed)
+        return replace(head, examples=None, rows=None)
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The dot products of the kept examples."""
+        assert self.examples is not None
+        return self.scaler.gram(self.examples)
 
     @cached_property
     def _squares(self) -> np.ndarray:
         assert self.examples is not None
-        chunks = (self.scaler.from_bytes(self.examples, part) for part in spans(self.examples.shape[1], 256))
-        return np.sum([np.einsum("ij,ij->i", chunk, chunk) for chunk in chunks], axis=0, dtype=np.float64)
+        return self.scaler.squares(self.examples)
 
 
 def fit_head(
@@ -115,23 +102,29 @@ def fit_head(
     def read(source: Source, dtype: type) -> np.ndarray:
         return stack_tiles(source.__getitem__, source.shape, rows, dtype=dtype, label="Features")
 
+    def read_bytes(chosen: np.ndarray) -> np.ndarray:
+        return read(Mapped(lambda some: scaler.to_bytes(features[some]), chosen, (width,)), np.int8)
+
     first = sample_rows(task, min(_SCALE_ROWS, rows_per_tile(width, ideal_bytes=np.inf)), seed)
     sample = read(Mapped(features.__getitem__, first, (width,)), np.float32)
     scaler = Scaler.fit(sample, shares)
     if count > GRAM_MOST:
         del sample
-        return Head(scaler, 0.0, ridge_from_features(Mapped(scaler, features, (width,)), task, seed=seed))
+        solution = ridge_from_features(Mapped(scaler, features, (width,)), task, seed=seed)
+        held = solution.left_out.rows
+        chosen = np.sort(held[sample_rows(task[held], STREAMED_SAMPLE, seed)])
+        return Head(scaler, 0.0, solution, read_bytes(chosen), chosen, task.groups)
 
     kept = np.empty((count, width), np.int8)
     kept[first] = read(Mapped(scaler.to_bytes, sample, (width,)), np.int8)
     del sample
     rest = np.setdiff1d(np.arange(count), first)
-    kept[rest] = read(Mapped(lambda some: scaler.to_bytes(features[some]), rest, (width,)), np.int8)
-    gamma, solution = _best_head(_gram(scaler, kept), task, gammas, seed)
-    if gamma:
-        return Head(scaler, gamma, solution, kept)
-    parts = map_tiles(lambda columns: scaler.from_bytes(kept, columns).T @ solution.coef, spans(width, 256))
-    return Head(scaler, 0.0, replace(solution, coef=np.concatenate(list(parts))))
+    kept[rest] = read_bytes(rest)
+    gram = scaler.gram(kept)
+    head = _head_on(scaler, kept, gram, with_copies_grouped(gram, task), gammas, seed)
+    if count <= HELD_GRAM_MOST:
+        vars(head)["gram"] = gram
+    return head
 
 
 def sample_rows(task: Task, count: int, seed: int) -> np.ndarray:
@@ -148,46 +141,39 @@ def unit_gram(features: np.ndarray) -> np.ndarray:
 
 def probe(gram: np.ndarray, task: Task) -> np.ndarray:
     """Each row's left-out loss under one middling head: a cheap way to compare features, given their `unit_gram`."""
+    return probe_scored(gram, task)[0]
+
+
+def probe_scored(gram: np.ndarray, task: Task) -> tuple[np.ndarray, float]:
+    """The losses of `probe`, and its left-out accuracy or R²."""
     if task.groups is not None and np.ptp(task.groups) == 0:
         task = replace(task, groups=None)
     alpha = (0.005 if task.classify else 0.02) * float(task.row_weights.mean())
-    left_out = ridge_from_gram(_head_kernel(gram, 0.2), task, alpha).left_out
+    left_out = ridge_from_gram(_head_kernel(gram, 0.2), replace(task, trials=None), alpha).left_out
     task = task[left_out.rows]
-    return task.losses(left_out.scores) * task.row_weights / task.row_weights.mean()
-
-
-def _gaussian(products: np.ndarray, left: np.ndarray, right: np.ndarray, gamma: float) -> np.ndarray:
-    """exp(-gamma r²), from the dot products and the squared norms on each side."""
-    exponent = products * products.dtype.type(2 * gamma)
-    exponent -= gamma * left[:, None]
-    exponent -= gamma * right
-    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
+    losses = task.losses(left_out.scores, choice="features")
+    return losses * task.row_weights / task.row_weights.mean(), task.score(left_out.scores)
 
 
 def _head_kernel(gram: np.ndarray, gamma: float) -> np.ndarray:
-    return _gaussian(gram, gram.diagonal(), gram.diagonal(), gamma) if gamma else gram
+    """exp(-gamma r²), from the dot products."""
+    if not gamma:
+        return gram
+    exponent = gram * gram.dtype.type(2 * gamma)
+    exponent -= gamma * gram.diagonal()[:, None]
+    exponent -= gamma * gram.diagonal()
+    return np.exp(np.minimum(exponent, 0, out=exponent), out=exponent)
 
 
-def _gram(scaler: Scaler, kept: np.ndarray) -> np.ndarray:
-    """In square tiles; few rows are also cut by columns, so that every thread has work."""
-    count, width = kept.shape
-    sides, strips = spans(count, 2048), spans(width, 4 * _CHUNK if count <= 4096 else width)
-    tiles = [(a, b, strip) for a in sides for b in sides if b.start <= a.start for strip in strips]
-
-    def work(tile: tuple[slice, slice, slice]) -> np.ndarray:
-        a, b, strip = tile
-        block = np.zeros((a.stop - a.start, b.stop - b.start), np.float32)
-        for start in range(strip.start, strip.stop, _CHUNK):
-            left = scaler.from_bytes(kept[a], slice(start, start + _CHUNK))
-            block += left @ (left if a == b else scaler.from_bytes(kept[b], slice(start, start + _CHUNK))).T
-        return block
-
-    gram = np.zeros((count, count), np.float32)
-    for block, (a, b, _) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=7e7), tiles):
-        gram[a, b] += block
-        if a != b:
-            gram[b, a] += block.T
-    return gram
+def _head_on(
+    scaler: Scaler, kept: np.ndarray, gram: np.ndarray, task: Task, gammas: Sequence[float], seed: int
+) -> Head:
+    gamma, solution = _best_head(gram, task, gammas, seed)
+    if not gamma:
+        dual = solution.coef
+        parts = map_tiles(lambda columns: scaler.from_bytes(kept, columns).T @ dual, spans(kept.shape[1], 256))
+        solution = replace(solution, coef=np.concatenate(list(parts)))
+    return Head(scaler, gamma, solution, kept, np.arange(len(kept)), task.groups)
 
 
 def _best_head(gram: np.ndarray, task: Task, gammas: Sequence[float], seed: int) -> tuple[float, Solution]:

@@ -1,11 +1,12 @@
 """What a machine is asked to learn, and how predictions for it are judged."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 from sklearn.metrics import r2_score
 
+from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 
 MAX_SHARPNESS = 60.0
@@ -24,24 +25,31 @@ class LeftOut:
 class Task:
     """Float64 `targets` (n, outputs), one-hot when `classify`; `weights` (n,); and whole-number `groups` (n,).
 
-    Rows of one group never stand on both sides of a validation split.
+    Rows of one group never stand on both sides of a validation split. `trials`, if given, is told of every set of
+    scores that is judged, on this task or on any part of it.
     """
 
     targets: np.ndarray
     classify: bool
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
+    trials: Trials | None = None
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Task":
         weights, groups = (None if part is None else part[rows] for part in (self.weights, self.groups))
-        return Task(self.targets[rows], self.classify, weights, groups)
+        return replace(self, targets=self.targets[rows], weights=weights, groups=groups)
 
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each row, the number from 0 of its group, or its own where there are no groups."""
+        return np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
 
     @property
     def hold_out_size(self) -> int:
@@ -50,7 +58,7 @@ class Task:
 
     def split(self, count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Sorted rows to keep, and about `count` drawn rows to hold out, in whole groups. Neither part is empty."""
-        groups = np.arange(len(self)) if self.groups is None else np.unique(self.groups, return_inverse=True)[1]
+        groups = self.units
         sizes = np.bincount(groups)
         order = np.random.default_rng(seed).permutation(len(sizes))
         order = order[np.argsort(sizes[order] > max(count, len(self) // 2), kind="stable")]
@@ -68,11 +76,19 @@ class Task:
         """The mean of `losses`, by which every setting is chosen."""
         return float(np.average(self.losses(scores), weights=self.weights))
 
-    def losses(self, scores: np.ndarray) -> np.ndarray:
-        """Per row: the log-loss at the best sharpness for classes, else the squared error."""
-        if not self.classify:
-            return np.mean((scores - self.targets) ** 2, axis=1)
-        return -np.sum(self.targets * special.log_softmax(self.sharpness(scores) * scores, axis=1), axis=1)
+    def losses(self, scores: np.ndarray, *, choice: str = "machine") -> np.ndarray:
+        """Per row: the log-loss at the best sharpness for classes, else the squared error.
+
+        `choice` says, for the `trials`, what is being chosen.
+        """
+        if self.classify:
+            losses = -np.sum(self.targets * special.log_softmax(self.sharpness(scores) * scores, axis=1), axis=1)
+        else:
+            losses = np.mean((scores - self.targets) ** 2, axis=1)
+        if self.trials is not None:
+            errors = scores.argmax(axis=1) != self.targets.argmax(axis=1) if self.classify else losses
+            self.trials.add((choice, hash(self.targets.tobytes())), losses, errors, self.row_weights, self.units)
+        return losses
 
     def sharpness(self, scores: np.ndarray) -> float:
         """The factor s, an inverse temperature, for which softmax(s * scores) predicts the classes best.
