@@ -1,6 +1,20 @@
 """Kernels: closed forms, and the exact reading of a network."""
 
+from hkm.kernels.averaging import GroupAverage, Normalized
 from hkm.kernels.base import Kernel
 from hkm.kernels.elementary import Gaussian, Laplace, Linear
+from hkm.kernels.network import NetworkKernel
+from hkm.kernels.one_layer import ArcCosine, Polynomial, StepKernel
 
-__all__ = ["Gaussian", "Kernel", "Laplace", "Linear"]
+__all__ = [
+    "ArcCosine",
+    "Gaussian",
+    "GroupAverage",
+    "Kernel",
+    "Laplace",
+    "Linear",
+    "NetworkKernel",
+    "Normalized",
+    "Polynomial",
+    "StepKernel",
+]

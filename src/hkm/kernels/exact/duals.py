@@ -1,0 +1,217 @@
+"""Dual activations: E f(u) f(v) and E f'(u) f'(v), for centred Gaussians u and v.
+
+A formula takes the covariance k and the two deviations x and y, as vectors of lanes, and returns both means.
+Its numbers come from `constants`, so a new slope or frequency compiles nothing.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from math import cos, factorial, log, pi, sqrt
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
+from hkm.layers.base import Layer
+from hkm.layers.channels import Normalize
+from hkm.runtime import simd
+from hkm.runtime.simd import absolute, by_precision, inlined, maximum, minimum, polynomial, where_above
+
+NONE, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(7)
+
+_KINDS = {Relu: RAMP, Abs: RAMP, Step: JUMP, Sign: JUMP, Erf: ERFS, Tanh: ERFS, Sigmoid: ERFS, Gelu: GELU}
+_KINDS |= {Cos: WAVE, Rbf: WAVE}
+
+
+def has_dual(layer: Layer) -> bool:
+    return type(layer) in _KINDS
+
+
+def kind(layer: Layer | None) -> int:
+    """Which formula serves the layer."""
+    return NONE if layer is None else SPHERE if isinstance(layer, Normalize) else _KINDS[type(layer)]
+
+
+def constants(layer: Layer | None, dtype: np.dtype) -> list[float]:
+    """The numbers that the layer's formula takes."""
+    match layer:
+        case Relu() | Abs():
+            slope = layer.slope if isinstance(layer, Relu) else -1.0
+            return [slope, (1 - slope) * (1 - slope)]
+        case Step():
+            return [1 / 4, 1 / (2 * pi)]
+        case Sign():
+            return [0.0, 2 / pi]
+        case Erf():
+            return [0.0, 1.0, 1.0]
+        case Tanh():
+            return [0.0, *tanh_as_erfs(dtype).ravel()]
+        case Sigmoid():
+            return [1 / 4, *(tanh_as_erfs(dtype) / 2).ravel()]
+        case Cos():
+            return [layer.a * layer.a / 2, layer.b * layer.b, cos(2 * layer.c)]
+        case Rbf():
+            return [1.0, 2 * layer.gamma, 0.0]
+    return []
+
+
+def work(layer: Layer | None, dtype: np.dtype) -> float:
+    """Roughly the arithmetic operations of the layer's formula."""
+    if kind(layer) == ERFS:
+        return 80.0 * (len(constants(layer, dtype)) // 2) ** 2
+    return {NONE: 0.0, SPHERE: 3.0, RAMP: 20.0}.get(kind(layer), 100.0)
+
+
+@cache
+def tanh_as_erfs(dtype: np.dtype) -> np.ndarray:
+    """Rows (w, b) for which tanh(s) is the sum of w erf(b s), to 2e-7 in float32 and 2e-10 in float64, for all s.
+
+    A logistic variable is a Gaussian one times twice a Kolmogorov one, R, so tanh(s) = E erf(s / (R sqrt 2)). This
+    is Gauss quadrature of that mean in log R. Unlike a quadrature over s, it is as good at any variance.
+    """
+    scales, terms = np.linspace(0.15, 6, 600), np.arange(1, 60)[:, None]
+    density = np.maximum(scales * np.sum((-1.0) ** (terms + 1) * terms**2 * np.exp(-2 * (terms * scales) ** 2), 0), 0)
+    powers = np.vander(np.log(scales), 8 if dtype == np.float32 else 14, increasing=True)
+    basis = np.linalg.qr(np.sqrt(density)[:, None] * powers)[0]
+    nodes, vectors = np.linalg.eigh(basis.T @ (np.log(scales)[:, None] * basis))
+    return np.stack([vectors[0] ** 2, np.exp(-nodes) / sqrt(2)], axis=1)
+
+
+def _fit(function: Callable[[np.ndarray], np.ndarray], *degrees: int) -> Any:
+    """For float32 and float64, the coefficients of a polynomial that interpolates `function` on [0, 1]."""
+    fits = (Chebyshev.interpolate(function, degree, domain=(0, 1)).convert(kind=Polynomial) for degree in degrees)
+    return tuple(tuple(fit.coef.tolist()) for fit in fits)
+
+
+def _arc(t: np.ndarray) -> np.ndarray:
+    return np.arcsin(np.sqrt(t / 2)) / (pi * np.sqrt(t))
+
+
+def _arc_integral(t: np.ndarray) -> np.ndarray:
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    roots = (nodes + 1) / 2
+    return _arc(t[:, None] * roots**2) @ (weights * roots**2)
+
+
+# For a correlation of 1 - t, the angle over 2 pi is t^0.5 _ARC(t), and its integral in t is t^1.5 _ARC_INTEGRAL(t).
+_ARC, _ARC_INTEGRAL = _fit(_arc, 6, 15), _fit(_arc_integral, 4, 14)
+_ARCTAN = _fit(lambda square: np.arctan(np.sqrt(square)) / np.sqrt(square), 8, 18)
+_EXPM1 = tuple(tuple(1 / factorial(n + 1) for n in range(count)) for count in (7, 13))
+_LOG2 = log(2)
+
+# A correlation this close to 1 is taken for 1, since the root of a rounding error would be a large error.
+_SNAP = tuple(8 * float(np.finfo(dtype).eps) for dtype in (np.float32, np.float64))
+_TINY = tuple(float(np.finfo(dtype).tiny) for dtype in (np.float32, np.float64))
+
+
+@inlined
+def deviation(variance: Any) -> Any:
+    """The root of a variance, and its inverse, which is 0 for a variance of 0."""
+    root = simd.sqrt(maximum(0.0, variance))
+    return root, where_above(variance, by_precision(root, _TINY), 1.0 / root, 0.0)
+
+
+@inlined
+def ramp(k: Any, x: Any, y: Any, inverse: Any, slope: Any, bend: Any) -> Any:
+    """f(s) = slope s + sqrt(bend) relu(s), by one square root and no arccos. `inverse` is 1 / (x y)."""
+    gap = maximum(x * y - absolute(k), 0.0)
+    t = gap * inverse
+    root = simd.sqrt(t)
+    curved = gap * bend * root * polynomial(t, by_precision(t, _ARC_INTEGRAL))
+    straight = where_above(k, 0.0, slope + 0.5 * bend, slope)
+    angle = where_above(t, by_precision(t, _SNAP), root * polynomial(t, by_precision(t, _ARC)), 0.0)
+    return curved + straight * k, straight + where_above(k, 0.0, 0.0 - bend, bend) * angle
+
+
+@inlined
+def _gap(k: Any, x: Any, y: Any) -> Any:
+    """x y - |k|, exactly 0 for variables that are proportional."""
+    gap = x * y - absolute(k)
+    return where_above(gap, by_precision(k, _SNAP) * absolute(k), gap, 0.0)
+
+
+@inlined
+def _determinant(k: Any, x: Any, y: Any) -> Any:
+    gap = _gap(k, x, y)
+    return gap * (gap + 2.0 * absolute(k))
+
+
+@inlined
+def _arctan(above: Any, below: Any) -> Any:
+    """arctan(above / below) for below >= 0, and 0 for 0 / 0."""
+    size = absolute(above)
+    ratio = minimum(size, below) / maximum(by_precision(size, _TINY), maximum(size, below))
+    angle = ratio * polynomial(ratio * ratio, by_precision(ratio, _ARCTAN))
+    angle = where_above(size, below, pi / 2 - angle, angle)
+    return where_above(above, 0.0, angle, 0.0 - angle)
+
+
+@inlined
+def _decay(rate: Any) -> Any:
+    """exp(-rate) and exp(-rate) - 1, for rate >= 0."""
+    limit = by_precision(rate, (87.0, 708.0))
+    exponent = 0.0 - minimum(limit, rate)
+    whole = simd.rounded(exponent * (1 / _LOG2))
+    rest = exponent - whole * _LOG2
+    power = where_above(rate, limit, 0.0, simd.power_of_two(whole))
+    excess = power * rest * polynomial(rest, by_precision(rest, _EXPM1))
+    return power + excess, (power - 1.0) + excess
+
+
+@inlined
+def _jump(k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
+    """numbers[0] + numbers[1] arcsin(correlation), or 0 where a variable is always 0."""
+    t = _gap(k, x, y) * inverse
+    value = numbers[0] + numbers[1] * _arctan(k * inverse, simd.sqrt(t * (2.0 - t)))
+    return where_above(inverse, 0.0, value, 0.0), 0.0 * k
+
+
+@inlined
+def _erfs(k: Any, x: Any, y: Any, numbers: Any) -> Any:
+    """f(s) = sqrt(numbers[0]) + the sum of w erf(b s), for the pairs (w, b) that follow."""
+    determinant = _determinant(k, x, y)
+    value = slope = 0.0 * determinant  # NaN if that overflows
+    for i in range(1, len(numbers), 2):
+        for j in range(1, len(numbers), 2):
+            a, b, both = x * numbers[i + 1], y * numbers[j + 1], 2.0 * numbers[i + 1] * numbers[j + 1]
+            root = simd.sqrt(1.0 + 2.0 * (a * a + b * b) + both * both * determinant)
+            weight = 2 / pi * numbers[i] * numbers[j]
+            value += weight * _arctan(both * k, root)
+            slope += weight * both / root
+    return value + numbers[0], slope
+
+
+@inlined
+def _gelu(k: Any, x: Any, y: Any) -> Any:
+    a, b = x * x, y * y
+    square = 1.0 + a + b + _determinant(k, x, y)
+    root, over_a, over_b = simd.sqrt(square), 1.0 / (1.0 + a), 1.0 / (1.0 + b)
+    angle, alike = _arctan(k, root), (k * over_a) * (k * over_b)
+    value = k * angle + alike / root + (a * over_a) * (b * over_b) * root
+    slope = angle + k / root * ((3.0 + a + b) * over_a * over_b + alike / square)
+    return 0.25 * k + 0.5 / pi * value, 0.25 + 0.5 / pi * slope
+
+
+@inlined
+def _wave(k: Any, x: Any, y: Any, numbers: Any) -> Any:
+    """f(s) = a cos(b s + c), for numbers a^2 / 2, b^2 and cos 2c."""
+    size, rate, phase = numbers[0], numbers[1], numbers[2]
+    near = size * _decay(rate * (0.5 * (x - y) * (x - y) + _gap(k, x, y)))[0]
+    far = _decay(2.0 * rate * absolute(k))[1]
+    same, opposite = where_above(k, 0.0, 0.0, far), phase * where_above(k, 0.0, far, 0.0)
+    return near * ((1.0 + phase) + (same + opposite)), rate * near * ((1.0 - phase) + (same - opposite))
+
+
+@inlined
+def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
+    """Any formula but NONE and RAMP."""
+    if formula == SPHERE:
+        return k * inverse, inverse
+    if formula == JUMP:
+        return _jump(k, x, y, inverse, numbers)
+    if formula == ERFS:
+        return _erfs(k, x, y, numbers)
+    if formula == GELU:
+        return _gelu(k, x, y)
+    return _wave(k, x, y, numbers)

@@ -1,0 +1,72 @@
+"""When the covariance recursion is the kernel of a network, and what to say when it is not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from hkm.layers.activations import Activation, Erf, Sign, Tanh
+from hkm.layers.base import Layer
+from hkm.layers.linear import Templated
+from hkm.layers.modes import Mode, is_linear
+from hkm.runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Site:
+    """A layer and where it stands: "2", or "2 (branch 1, layer 0)"."""
+
+    layer: Layer
+    path: tuple[int, ...]
+
+    def refusal(self, reason: str) -> InputError:
+        inner = "; ".join(
+            f"branch {branch}, layer {number}" for branch, number in zip(self.path[1::2], self.path[2::2])
+        )
+        where = f"Layer {self.path[0]} ({inner})" if inner else f"Layer {self.path[0]}"
+        return InputError(
+            f"{where}, {self.layer!r:.100}, has no exact kernel: {reason}. hkm.NetworkFeatures computes this "
+            "network at a finite width."
+        )
+
+
+@dataclass(frozen=True)
+class Law:
+    """What is known of the distribution of one channel, over draws of the templates."""
+
+    roots: frozenset[tuple[int, ...]]  # the nearest linear layers that it depends on; () is the input
+    centred: bool
+    gaussian: bool
+
+
+INPUT = Law(frozenset({()}), centred=False, gaussian=False)
+
+
+def after_linear(site: Site, layer: Templated) -> Law:
+    if not layer.gaussian:
+        raise site.refusal("its templates or biases are given or drawn from data, not Gaussian")
+    return Law(frozenset({site.path}), centred=True, gaussian=True)
+
+
+def after_activation(site: Site, layer: Activation, law: Law) -> Law:
+    if not law.gaussian:
+        raise site.refusal("its input is not Gaussian. A Conv or a Dense layer just before it would make it so")
+    return Law(law.roots, centred=isinstance(layer, Erf | Sign | Tanh), gaussian=False)
+
+
+def after_add(site: Site, laws: Sequence[Law]) -> Law:
+    """Covariances add if every product of two branches has mean zero: they are independent, and one is centred."""
+    for (i, one), (j, other) in combinations(enumerate(laws), 2):
+        if one.roots & other.roots or not (one.centred or other.centred):
+            raise site.refusal(f"branches {i} and {j} are correlated. End one of them with a Conv or a Dense layer")
+    return joint(laws)
+
+
+def joint(laws: Sequence[Law]) -> Law:
+    """What holds for each of `laws`, and so for a channel of their concatenation or their independent sum."""
+    roots = frozenset().union(*(law.roots for law in laws))
+    return Law(roots, all(law.centred for law in laws), all(law.gaussian for law in laws))
+
+
+def check_pooling(site: Site, mode: Mode) -> None:
+    if not is_linear(mode):
+        raise site.refusal(f"pooling by {mode!r} is not linear, as 'mean' and 'sum' are")
