@@ -37,7 +37,7 @@ __all__ = [*sorted(_HOME), *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
+    if name in _PACKAGES or name == "torch":  # optional, so `import *` leaves it out
         return import_module(f"hkm.{name}")
     if name in _HOME:
         return getattr(import_module(_HOME[name]), name)
