@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from math import prod
 from typing import Any
 
@@ -13,8 +14,10 @@ from scipy import sparse
 from hkm.features import steps
 from hkm.features.match import Match, fused_form
 from hkm.features.orbits import permutations, turns_axes
+from hkm.features.scan import Scan, scans
+from hkm.features.shifts import needed_group
 from hkm.features.steps import Step
-from hkm.layers import HW, Add, Conv, Dense, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
+from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -26,14 +29,21 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.source import Source
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
+# A signal's length: no step needs it any more; it is still passed along; some step was made for it.
+_FREE, _PASSED, _BOUND = range(3)
+
 
 @dataclass(frozen=True)
 class Plan:
-    """Steps from a batch of inputs to outputs of `shape`. `peak` is the bytes per input of the largest array."""
+    """Steps from a batch of inputs to outputs of `shape`. `peak` is the bytes per input of the largest array.
+
+    With `any_length` the same steps serve signals of every length.
+    """
 
     steps: Sequence[Step]
     shape: Shape
     peak: int
+    any_length: bool = False
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The outputs, computed on the calling thread, a cache's worth of items at a time."""
@@ -53,20 +63,22 @@ class Plan:
 def plan(network: Network, shape: Shape) -> Plan:
     """Plan a fitted network for inputs of `shape`."""
     orbits = plan_orbits(network, shape)
-    last = partial(steps.summarise, network.spread) if network.group else partial(steps.reshape, orbits.shape[1:])
-    return Plan([*orbits.steps, last], network.output_shape(shape), orbits.peak)
+    single = orbits.shape[0] == 1 and not network.spread
+    last = partial(steps.reshape, orbits.shape[1:]) if single else partial(steps.summarise, network.spread)
+    return replace(orbits, steps=[*orbits.steps, last], shape=network.output_shape(shape))
 
 
 def plan_orbits(network: Network, shape: Shape) -> Plan:
     """Like `plan`, but stop short of the mean: the outputs have an axis for the elements of the group."""
-    group = None if network.group is None else as_group(network.group)
+    group = needed_group(network, shape)
     final = (group.order(shape) if group else 1, *[shape, *network.shapes(shape)][-1])
     shared = group is None or (group.rigid and len(shape) > 1)
     planner = _Planner(shape, group if shared else None, 1)
     chain = planner.follow(network.layers)
+    any_length = planner.length == _FREE and (group is None or "shifts" not in (group.name or "shifts"))
     if group is None or shared:
-        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak)
-    return Plan([partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)))
+        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak, any_length)
+    return Plan([partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)), any_length)
 
 
 class _Planner:
@@ -76,6 +88,7 @@ class _Planner:
     def __init__(self, shape: Shape, group: Group | None, copies: int) -> None:
         self.shape, self.group, self.copies = shape, group, copies
         self.peak = 4 * prod(shape) * copies
+        self.length = _PASSED
         self.steps: list[Step] = []
         self.waiting: deque[Layer] = deque()
 
@@ -100,8 +113,13 @@ class _Planner:
         return self.waiting[0] if self.waiting else None
 
     def _layer(self, layer: Layer) -> None:
+        if scans(three := [layer, *islice(self.waiting, 2)], self.shape):
+            self._scan(three)
+            return
+        if self.length == _PASSED and (isinstance(layer, Flatten) or not isinstance(layer, PlainLayer | Branching)):
+            self.length = _BOUND
         if isinstance(layer, PlainLayer):
-            if isinstance(layer, Flatten):
+            if isinstance(layer, Flatten | Difference):
                 self._expand()
             self._add(layer, layer.output_shape(self.shape, 0))
         elif isinstance(layer, Pooling):
@@ -122,6 +140,14 @@ class _Planner:
             self._match(layer if isinstance(layer, Conv) else Conv(1), layer)
         else:
             raise InputError(f"{layer!r} has no finite reading.")
+
+    def _scan(self, layers: Sequence[Layer]) -> None:
+        self._expand()
+        for _ in layers[1:]:
+            self.waiting.popleft()
+        scan = Scan(layers, self.shape)
+        self._add(scan, scan.shape, scratch=scan.margin * scan.channels)
+        self.length = _FREE if self.length == _PASSED else self.length
 
     def _pooling(self, layer: Pooling) -> None:
         shape = layer.output_shape(self.shape, 0)
@@ -148,6 +174,9 @@ class _Planner:
         planners = [_Planner(self.shape, self.group, self.copies) for _ in layer.branches]
         chains = [planner.follow(branch) for planner, branch in zip(planners, layer.branches)]
         self.group, self.copies = None, planners[0].copies
+        if self.length == _PASSED:
+            lengths = {planner.length for planner in planners}
+            self.length = lengths.pop() if len(lengths) == 1 else _BOUND
         self.peak = max(self.peak, *(planner.peak for planner in planners))
         join = steps.add if isinstance(layer, Add) else steps.concatenate
         self._add(partial(join, chains), layer.output_shape(self.shape, 0))

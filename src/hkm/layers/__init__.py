@@ -9,6 +9,7 @@ from hkm.layers.network import Network
 from hkm.layers.pooling import Flatten, GlobalPool, Pool, SmoothPool
 from hkm.layers.presets import myrtle
 from hkm.layers.radial import Radial
+from hkm.layers.signals import Difference
 from hkm.layers.structure import HW, Add, Concat
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "Conv",
     "Cos",
     "Dense",
+    "Difference",
     "Erf",
     "Flatten",
     "Gelu",
