@@ -1,0 +1,57 @@
+"""The layers that hold no arrays, as functions of channels-first tensors."""
+
+from math import pi, sqrt
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hkm import layers
+from hkm.layers.base import Layer
+from hkm.runtime.errors import InputError
+
+
+def apply(layer: Layer, batch: Tensor) -> Tensor:
+    match layer:
+        case layers.Relu(slope=slope):
+            return functional.leaky_relu(batch, slope) if slope else batch.relu()
+        case layers.Abs():
+            return batch.abs()
+        case layers.Step():
+            return batch.sign().relu()
+        case layers.Sign():
+            return batch.sign()
+        case layers.Erf():
+            return batch.erf()
+        case layers.Sigmoid():
+            return batch.sigmoid()
+        case layers.Tanh():
+            return batch.tanh()
+        case layers.Gelu():
+            return functional.gelu(batch)
+        case layers.Cos(a=a, b=b, c=c):
+            return a * torch.cos(b * batch + c)
+        case layers.Rbf(gamma=gamma):
+            return sqrt(2) * torch.sin(sqrt(2 * gamma) * batch + pi / 4)
+        case layers.Normalize():
+            size = root_mean_square(batch, 1)
+            return batch / torch.where(size > 0, size, 1)
+        case layers.Ramps(threshold=threshold):
+            return (torch.cat([batch, -batch], 1) - threshold * root_mean_square(batch, 1)).relu()
+        case layers.Root(floor=floor):
+            return batch * (batch.abs() + floor).rsqrt() if floor > 1e-20 else batch.sign() * _root(batch.abs())
+        case layers.Difference(padding=padding):
+            return batch.diff() if padding == "valid" else batch.roll(-1, -1) - batch
+        case layers.Flatten():
+            return (batch if getattr(layer, "channels_first", False) else batch.movedim(1, -1)).flatten(1)
+    raise InputError(f"{layer!r} has no PyTorch reading. Use it with NetworkFeatures.")
+
+
+def root_mean_square(batch: Tensor, dim: int) -> Tensor:
+    return _root(batch.square().mean(dim, keepdim=True))
+
+
+def _root(values: Tensor) -> Tensor:
+    """The square root, with a slope of 0 at 0."""
+    zero = values == 0
+    return torch.where(zero, 0, torch.where(zero, 1, values).sqrt())

@@ -1,0 +1,111 @@
+"""The neural tangent kernel of a finite module."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hkm.runtime.arrays import float_array
+from hkm.runtime.errors import InputError
+from hkm.runtime.progress import track
+from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.tiles import spans
+from hkm.torch.geometry import array
+from hkm.torch.threads import torch_threads
+from hkm.torch.tracing import evaluating
+
+_IDEAL_BYTES = 64e6
+_CHUNK = 1 << 16  # numbers multiplied in the module's precision before a sum in float64
+
+
+def empirical_ntk(module: nn.Module, X: Any, Y: Any = None) -> np.ndarray:
+    """K[i, j]: the mean over the outputs f of <df(X[i]) / dθ, df(Y[j]) / dθ>, for the trainable parameters θ.
+
+    `X` and `Y` are arrays or tensors laid out as the module takes them. It is run in evaluation mode, on its own
+    device. The cost is a backward pass for each item and output, and more when the memory budget holds only some
+    of the items' gradients at a time.
+
+    >>> empirical_ntk(nn.Linear(2, 5), [[1.0, 2.0], [3.0, 0.0]])
+    array([[ 6.,  4.],
+           [ 4., 10.]], dtype=float32)
+    """
+    with evaluating(module), torch.enable_grad(), torch_threads():
+        jacobian = _Jacobian(module)
+        A = jacobian.items("X", X)
+        B = A if Y is None else jacobian.items("Y", Y)
+        outputs = jacobian.outputs(A[0]).numel()
+        if A.shape[1:] != B.shape[1:] and jacobian.outputs(B[0]).numel() != outputs:
+            raise InputError(f"Items of shapes {A.shape[1:]} and {B.shape[1:]} give different numbers of outputs.")
+        rows, columns, together = _tile(len(A), len(B), Y is None, jacobian.bytes)
+        kernel = np.zeros((len(A), len(B)))
+        strips = [(chosen, left) for chosen in spans(outputs, together) for left in spans(len(A), rows)]
+        with track("Tangent kernel", len(strips)) as advance:
+            for chosen, left in strips:
+                _add_strip(kernel, jacobian, A, B, chosen, left, columns)
+                advance(1)
+    if Y is None:
+        kernel = np.triu(kernel) + np.triu(kernel, 1).T
+    return (kernel / outputs).astype(A.dtype)
+
+
+def _tile(count: int, other: int, symmetric: bool, size: int) -> tuple[int, int, int]:
+    """How many rows, columns and outputs to take at once. Rows come first: each strip of them repeats the columns."""
+    room = current().memory // size - 1  # autograd holds one more gradient
+    if room < 2:
+        raise InputError(
+            f"The module's gradient takes {format_bytes(size)}, and three must fit in memory. Freeze some "
+            "parameters, or allow more with hkm.resources(memory=...)."
+        )
+    columns = 0 if symmetric and count <= room else int(np.clip(room // 8, 1, other))
+    rows = min(count, room - columns)
+    return rows, max(columns, 1), max(1, int(min(room, _IDEAL_BYTES / size) // (rows + columns)))
+
+
+def _add_strip(
+    kernel: np.ndarray, jacobian: "_Jacobian", A: np.ndarray, B: np.ndarray, chosen: slice, left: slice, columns: int
+) -> None:
+    held = jacobian(A[left], chosen)
+    if A is B:
+        kernel[left, left] += _products(held, held)
+    for start in range(left.stop if A is B else 0, len(B), columns):
+        kernel[left, start : start + columns] += _products(held, jacobian(B[start : start + columns], chosen))
+
+
+def _products(left: Tensor, right: Tensor) -> np.ndarray:
+    total = np.zeros((len(left), len(right)))
+    for span in spans(left.shape[1], _CHUNK):
+        total += array(left[:, span] @ right[:, span].T)
+    return total
+
+
+class _Jacobian:
+    def __init__(self, module: nn.Module) -> None:
+        self.module, self.parameters = module, [part for part in module.parameters() if part.requires_grad]
+        if not self.parameters:
+            raise InputError("The module has no trainable parameters, so its tangent kernel is zero.")
+        self.like, self.sizes = self.parameters[0], [part.numel() for part in self.parameters]
+        self.bytes = sum(self.sizes) * self.like.element_size()
+
+    def items(self, name: str, given: Any) -> np.ndarray:
+        dtype = np.float64 if self.like.dtype == torch.float64 else np.float32
+        return float_array(name, array(given) if isinstance(given, Tensor) else given, dtype=dtype)
+
+    def outputs(self, item: np.ndarray) -> Tensor:
+        outputs = self.module(torch.tensor(item[None]).to(self.like))
+        if not isinstance(outputs, Tensor) or not outputs.requires_grad:
+            raise InputError(
+                "The module must return one tensor that depends on its parameters, outside inference mode."
+            )
+        return outputs.flatten()
+
+    def __call__(self, items: np.ndarray, chosen: slice) -> Tensor:
+        """For each item, the gradients of the `chosen` outputs in one row."""
+        rows = self.like.new_empty((len(items), chosen.stop - chosen.start, sum(self.sizes)))
+        for item, row in zip(items, rows):
+            outputs = self.outputs(item)
+            for number, gradient in enumerate(row, chosen.start):
+                parts = torch.autograd.grad(outputs[number], self.parameters, retain_graph=True, materialize_grads=True)
+                torch.cat([part.reshape(-1) for part in parts], out=gradient)
+                del parts
+        return rows.flatten(1)
