@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.auto.backbone import fit_backbone
@@ -14,18 +15,20 @@ from hkm.auto.images import fit_images
 from hkm.auto.recipe import EFFORTS, Model, Settings
 from hkm.auto.series import fit_series
 from hkm.auto.tables import fit_table
+from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
-from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.supervised import Classifier, Regressor, check_weights, seed_of
 from hkm.machines.task import Task
+from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
 
 KINDS = ("image", "series", "table")
 
 
-class _Automatic:
+class _Automatic(TransformerMixin):
     """What the classifier and the regressor have in common."""
 
     kind: str
@@ -34,8 +37,10 @@ class _Automatic:
     network: Network | None
     backbone: str | None
     channels_first: bool
+    keep_examples: bool
     random_state: Any
     model_: Model
+    _judge: Any
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, like: Any = None) -> Self:
         """Choose all settings from the examples, and learn from them.
@@ -59,10 +64,21 @@ class _Automatic:
         if like is not None and kind not in ("auto", like.kind_):
             raise InputError(f"like= is a model for kind={like.kind_!r}, but this one has kind={kind!r}.")
         self.kind_ = like.kind_ if like is not None else _kind_of(X, self.channels_first) if kind == "auto" else kind
+        if self.kind_ == "table" and not self.keep_examples:
+            raise InputError(
+                "A table's model is a sum over its training rows, so it cannot do without them. Drop "
+                "keep_examples=False (--no-examples); HyperBFClassifier and HyperBFRegressor keep only centres."
+            )
         task = self._checked_task(y, len(X), sample_weight, groups)
-        self.model_ = model = _recipe(self.kind_, settings)(self._channels_last(X), task, settings)
-        self._calibrate(task, model.left_out)  # type: ignore[attr-defined]
-        self.n_examples_ = len(task)
+        if self.kind_ != "table":  # a table's left-out rows have no say in its settings
+            task = replace(task, trials=Trials())
+        model = _recipe(self.kind_, settings)(self._channels_last(X), task, settings)
+        if not self.keep_examples:
+            head = model.head.without_examples(task, settings.seed)
+            model = replace(model, head=head, choices={**model.choices, "head": str(head)})
+        self.model_, self.n_examples_ = model, len(task)
+        self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
+        self.example_names_ = tuple(X.names) if hasattr(X, "load") and self.keep_examples else None
         for name in ("n_features_in_", "feature_names_in_"):
             vars(self).pop(name, None)
         if self.kind_ == "table":
@@ -97,9 +113,30 @@ class _Automatic:
             return [np.moveaxis(np.asarray(item), 0, -1) if np.ndim(item) == axes else item for item in X]
         return np.moveaxis(X, 1, -1) if X.ndim == axes + 1 else X
 
-    def _model_scores(self, X: Any) -> np.ndarray:
+    def _inputs(self, X: Any) -> Any:
         check_is_fitted(self, "model_")
-        return self.model_.scores(self._channels_last(_as_batch(X)))
+        return self._channels_last(_as_batch(X))
+
+    def _model_scores(self, X: Any) -> np.ndarray:
+        X = self._inputs(X)
+        return self.model_.scores(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The learned representation (n, features), in which the model compares inputs."""
+        X = self._inputs(X)
+        return self.model_.features(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names for the columns of `transform`: "hkm0", "hkm1" and so on."""
+        check_is_fitted(self, "model_")
+        if input_features is not None and self.kind_ == "table":
+            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
+                raise InputError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
+        model: Any = self.model_
+        width = model.solution.centers.shape[1] if self.kind_ == "table" else len(model.head.scaler.mean)
+        return np.array([f"hkm{number}" for number in range(width)], object)
 
     @property
     def network_(self) -> Network | None:
@@ -116,25 +153,21 @@ class _Automatic:
         """What `fit` chose, in words."""
         return dict(self.model_.choices)
 
-    @property
-    def holds_examples_(self) -> bool:
-        """Whether the model keeps its training examples, or their features."""
-        return self.model_.holds_examples
-
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
         return tags
 
 
 @stored
-class HKMClassifier(_Automatic, Classifier):
+class HKMClassifier(_Automatic, DiagnosedClasses, Classifier):
     """Labelled images, series or rows in; an accurate, invariant classifier out, with no settings to tune.
 
     `kind` is "image", "series" or "table"; "auto" takes 2-D data as a table and 3-D or 4-D data as images.
     `symmetry` is "auto", None, a group's name or a `Group`. `effort` is "low", "medium" or "high". `network`
-    replaces the recipe's own. `class_weight` is "balanced" or a dict from class to weight.
+    replaces the recipe's own. `class_weight` is "balanced" or a dict from class to weight. Without `keep_examples`
+    the head is linear and the model holds no example's features, so it has no `explain` and no `novelty`.
 
     >>> from sklearn.datasets import load_digits
     >>> digits = load_digits()
@@ -153,6 +186,7 @@ class HKMClassifier(_Automatic, Classifier):
         backbone: str | None = None,
         channels_first: bool = False,
         class_weight: Any = None,
+        keep_examples: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.kind = kind
@@ -162,6 +196,7 @@ class HKMClassifier(_Automatic, Classifier):
         self.backbone = backbone
         self.channels_first = channels_first
         self.class_weight = class_weight
+        self.keep_examples = keep_examples
         self.random_state = random_state
 
     def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
@@ -176,7 +211,7 @@ class HKMClassifier(_Automatic, Classifier):
 
 
 @stored
-class HKMRegressor(_Automatic, Regressor):
+class HKMRegressor(_Automatic, DiagnosedAmounts, Regressor):
     """Like `HKMClassifier`, for a number or a row of numbers per example."""
 
     def __init__(
@@ -188,6 +223,7 @@ class HKMRegressor(_Automatic, Regressor):
         network: Network | None = None,
         backbone: str | None = None,
         channels_first: bool = False,
+        keep_examples: bool = True,
         random_state: Any = 0,
     ) -> None:
         self.kind = kind
@@ -196,6 +232,7 @@ class HKMRegressor(_Automatic, Regressor):
         self.network = network
         self.backbone = backbone
         self.channels_first = channels_first
+        self.keep_examples = keep_examples
         self.random_state = random_state
 
     def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:

@@ -30,10 +30,6 @@ class Model(Protocol):
     @property
     def left_out(self) -> LeftOut: ...
 
-    @property
-    def holds_examples(self) -> bool:
-        """Whether the training examples, or their features, are kept."""
-
     def features(self, X: Any) -> np.ndarray:
         """The representation that the head sees, for inputs as the user gives them."""
 

@@ -61,7 +61,7 @@ class Scaler:
         return products
 
     def gram(self, kept: np.ndarray) -> np.ndarray:
-        """The dot products of kept rows, in square tiles; few rows are also cut by columns, so that every thread has work."""
+        """The dot products of kept rows, in square tiles. Few rows are cut by columns too, to feed every thread."""
         count, width = kept.shape
         sides, strips = spans(count, 2048), spans(width, 4 * CHUNK if count <= 4096 else width)
         tiles = [(a, b, strip) for a in sides for b in sides if b.start <= a.start for strip in strips]

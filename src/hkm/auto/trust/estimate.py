@@ -1,0 +1,64 @@
+"""The score to expect on new data, and how sure that is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from hkm.machines.task import Task
+
+LEVEL = 0.95
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """An accuracy or R², its interval, and the score of always guessing the commonest class or the mean."""
+
+    score: float
+    interval: tuple[float, float]
+    baseline: float
+
+
+def estimate(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
+    """From left-out `scores`, whose mean error is `optimism` too low because they also chose the settings."""
+    if task.classify:
+        return _accuracy(task, scores, optimism)
+    return _r2(task, scores, optimism)
+
+
+def _accuracy(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
+    """Wilson's interval, for as many independent examples as the groups and weights are worth."""
+    shares = task.row_weights / task.row_weights.sum()
+    hits = 1.0 * (scores.argmax(axis=1) == task.targets.argmax(axis=1))
+    plain, units = task.score(scores), np.bincount(task.units, shares)
+    least, most = 1 / np.sum(units**2), 1 / np.sum(shares**2)
+    variance = _variance(task, hits - plain)
+    # With no error to go by, nothing shows that a group is worth more than one example.
+    count = np.clip(plain * (1 - plain) / variance, least, most) if 1e-9 < plain < 1 - 1e-9 and variance else least
+    z = _quantile(len(units) if count > 1.01 * least else np.inf)
+    score, pull = float(np.clip(plain - optimism, 0, 1)), z**2 / count
+    half = np.sqrt(pull * score * (1 - score) + pull**2 / 4)
+    low, high = np.clip((score + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
+    return Estimate(score, (min(float(low), score), max(float(high), score)), float((shares @ task.targets).max()))
+
+
+def _r2(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
+    """The delta method on log(1 - R²)."""
+    shares = task.row_weights / task.row_weights.sum()
+    errors, spreads = (scores - task.targets) ** 2, (task.targets - shares @ task.targets) ** 2
+    score, variances = task.score(scores) - optimism, np.maximum(shares @ spreads, 1e-12)
+    if score >= 1 or not task.units.any():
+        return Estimate(score, (score if score >= 1 else -np.inf, 1.0), 0.0)
+    influences = np.mean((errors - spreads * (shares @ errors) / variances) / variances, axis=1) / (1 - score)
+    half = min(_quantile(task.units.max() + 1) * np.sqrt(_variance(task, influences)), 30)
+    return Estimate(score, (float(1 - (1 - score) * np.exp(half)), float(1 - (1 - score) * np.exp(-half))), 0.0)
+
+
+def _variance(task: Task, deviations: np.ndarray) -> float:
+    """That of a weighted mean, given its terms' deviations from it. Those of a group vary together."""
+    sums = np.bincount(task.units, deviations * task.row_weights / task.row_weights.sum())
+    return float(np.sum(sums**2) * len(sums) / max(len(sums) - 1, 1))
+
+
+def _quantile(units: float) -> float:
+    return float(special.stdtrit(np.clip(units - 1, 1, 1e6), (1 + LEVEL) / 2))

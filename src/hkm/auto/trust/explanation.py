@@ -1,0 +1,92 @@
+"""Why a model predicts what it does."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.trust.evidence import evidence_of
+from hkm.auto.trust.influence import Influence
+from hkm.runtime.progress import stage
+from hkm.runtime.tiles import spans, stack_tiles
+
+
+@dataclass(frozen=True)
+class Example:
+    """The training example `index`, with its file's `name` if that is known, and its `part` of a score."""
+
+    index: int
+    name: str | None
+    label: Any
+    part: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """For classes, `score` is the lead of the `prediction` over its nearest `rival`; for amounts, the prediction.
+
+    `supporting` examples raise the score and `opposing` ones lower it, the weightiest first. All the examples' parts
+    add up to the lead, or to the amount less the training mean. `evidence` has a credit for each cell of an even grid
+    over an image or a series, or for each column of a table, and adds up to `score - blank`.
+    """
+
+    prediction: Any
+    rival: Any
+    score: float
+    supporting: tuple[Example, ...]
+    opposing: tuple[Example, ...]
+    evidence: np.ndarray | None
+    blank: float | None
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What the scores stand for: `classes`, or else the target `output`, whose amounts are mean + scale * score."""
+
+    classes: list[Any] | None
+    output: int = 0
+    mean: float = 0.0
+    scale: float = 1.0
+
+    def contrast(self, scores: np.ndarray) -> tuple[np.ndarray, Any, Any]:
+        """The vector whose product with scores is to be explained, the prediction and its rival."""
+        vector = np.zeros(len(scores))
+        if self.classes is None:
+            vector[self.output] = self.scale
+            return vector, float(self.mean + vector @ scores), None
+        best, rival = np.argsort(-scores, kind="stable")[:2]
+        vector[[best, rival]] = 1, -1
+        return vector, self.classes[best], self.classes[rival]
+
+    def label(self, answer: Any) -> Any:
+        return float(self.mean + self.scale * answer[self.output]) if self.classes is None else self.classes[answer]
+
+
+def explanations(
+    influence: Influence, X: Any, outputs: Outputs, names: Sequence[str] | None, count: int, evidence: bool
+) -> Iterator[Explanation]:
+    examples, answers = influence.examples, influence.training.answers
+    points, targets = examples.points(X), influence.training.task(examples.rows).targets
+    credits_of = evidence_of(examples.model, X) if evidence else None
+
+    def weightiest(parts: np.ndarray, sign: int) -> tuple[Example, ...]:
+        places = np.argsort(-sign * parts, kind="stable")[: min(count, np.count_nonzero(sign * parts > 0))]
+        return tuple(
+            Example(int(row), None if names is None else names[row], outputs.label(answers[row]), float(part))
+            for row, part in zip(examples.rows[places], parts[places])
+        )
+
+    with stage("Explaining", len(points)) as advance:
+        for span in spans(len(points), examples.tile_rows(points)):
+            numbers = np.arange(span.start, span.stop)
+            some = stack_tiles(lambda part: points[numbers[part]], (len(numbers), points.shape[1]), 8)  # noqa: B023
+            for number, scores, weights in zip(numbers, examples.scores(some), influence.weights(some)):
+                vector, prediction, rival = outputs.contrast(scores)
+                parts, found, blank = weights * (targets @ vector), None, None
+                if credits_of is not None:
+                    credits, empty = credits_of(number)
+                    found, blank = credits @ vector, float(outputs.mean + empty @ vector)
+                score = float(outputs.mean + scores @ vector)
+                yield Explanation(prediction, rival, score, weightiest(parts, 1), weightiest(parts, -1), found, blank)
+                advance(1)

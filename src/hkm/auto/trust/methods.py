@@ -1,0 +1,176 @@
+"""The automatic estimators' answers about themselves."""
+
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.auto.trust.conformal import bound, check_coverage, class_sets
+from hkm.auto.trust.estimate import estimate
+from hkm.auto.trust.examples import Examples, examples_of
+from hkm.auto.trust.explanation import Explanation, Outputs, explanations
+from hkm.auto.trust.influence import Influence
+from hkm.auto.trust.labels import LabelAudit, audit
+from hkm.auto.trust.neighbours import Neighbourhood
+from hkm.auto.trust.training import Training
+from hkm.machines.task import Task
+from hkm.runtime.errors import InputError, check_count
+
+_CACHED = ("_examples", "_neighbourhood", "_influence")
+
+
+class Diagnosed:
+    """What classes and amounts have in common. What is dear is worked out when it is first asked for."""
+
+    model_: Any
+    training_: Training
+    example_names_: tuple[str, ...] | None
+
+    def _inputs(self, X: Any) -> Any:
+        """`X` as `model_` takes it, having checked that there is one."""
+        raise NotImplementedError
+
+    def _labels(self, answers: np.ndarray) -> np.ndarray:
+        """Classes' numbers or standardised targets, as the user gave them."""
+        raise NotImplementedError
+
+    def _outputs(self, output: int) -> Outputs:
+        raise NotImplementedError
+
+    def _judge(self, X: Any, task: Task, weights: np.ndarray | None, seed: int) -> None:
+        """Set what follows from the left-out scores. `weights` are the examples' own, without their classes'."""
+        for name in _CACHED:
+            vars(self).pop(name, None)
+        self.training_ = training = Training.of(self.model_, X, task, seed)
+        rows, scores = training.left_out.rows, training.left_out.scores
+        if task.classify:
+            self.sharpness_ = training.task(rows).sharpness(scores)
+        groups = None if training.groups is None else training.groups[rows]
+        judged = Task(task.targets[rows], task.classify, None if weights is None else weights[rows], groups)
+        found = estimate(judged, scores, 0.0 if task.trials is None else task.trials.optimism(len(rows)))
+        self.validation_score_, self.validation_interval_ = found.score, found.interval
+        self.baseline_score_ = found.baseline
+
+    @property
+    def holds_examples_(self) -> bool:
+        """Whether the model keeps training examples, as features."""
+        return self._examples is not None
+
+    def audit_labels(self, X: Any = None) -> LabelAudit:
+        """The training examples from the most suspicious down, with the labels that the others suggest for them.
+
+        A very large model has left-out scores for only some examples. Pass its training inputs `X` to judge them all.
+        """
+        check_is_fitted(self, "model_")
+        training, fitted = self.training_, None
+        if X is not None and len(X := self._inputs(X)) != len(training):
+            raise InputError(f"X must be the {len(training):,} training inputs, in their order; got {len(X):,}.")
+        judged = max(len(training.left_out.rows), len(self._examples or ()))
+        if X is not None and judged < len(training.counted):
+            fitted = self.model_.scores(X)
+        found = audit(training, self._examples, fitted)
+        return replace(found, given=self._labels(found.given), suggested=self._labels(found.suggested))
+
+    def label_issues(self, X: Any = None) -> np.ndarray:
+        """The indices of all training examples, the most suspicious first. `X` is as for `audit_labels`."""
+        rows, training = self.audit_labels(X).rows, self.training_
+        if len(rows) < len(training.counted):
+            warnings.warn(
+                f"Only the first {len(rows):,} of the {len(training):,} indices are ranked, since the model does not "
+                "keep every example. Pass the training inputs to rank them all: label_issues(X).",
+                stacklevel=2,
+            )
+        return np.concatenate([rows, np.setdiff1d(np.arange(len(training)), rows)])
+
+    def novelty(self, X: Any) -> np.ndarray:
+        """How unlike the training data each input is, from 0 to 100: its percentile among the left-out examples."""
+        X = self._inputs(X)
+        self._need_examples("Novelty")
+        return self._neighbourhood.novelty(X)
+
+    def explain(self, X: Any, *, count: int = 5, evidence: bool = True, output: int = 0) -> list[Explanation]:
+        """For each input, the `count` examples that weigh most for and against its prediction, and its evidence.
+
+        The `evidence` of an image or a series costs 100 to 150 predictions. `output` picks one of several targets.
+        """
+        X, count = self._inputs(X), check_count("count", count, least=0)
+        self._need_examples("An explanation")
+        return list(explanations(self._influence, X, self._outputs(output), self.example_names_, count, evidence))
+
+    def _need_examples(self, what: str) -> None:
+        if self._examples is None:
+            raise InputError(
+                f"{what} needs the training examples, and this model keeps none. Fit it again without "
+                "keep_examples=False (--no-examples)."
+            )
+
+    @cached_property
+    def _examples(self) -> Examples | None:
+        return examples_of(self.model_, self.training_)
+
+    @cached_property
+    def _neighbourhood(self) -> Neighbourhood:
+        assert self._examples is not None
+        return Neighbourhood(self._examples, self.training_)
+
+    @cached_property
+    def _influence(self) -> Influence:
+        assert self._examples is not None
+        return Influence(self._examples, self.training_)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: part for name, part in super().__getstate__().items() if name not in _CACHED}  # type: ignore[attr-defined]
+
+
+class DiagnosedClasses(Diagnosed):
+    classes_: np.ndarray
+
+    def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
+        """Boolean (n, classes): sets, never empty, that hold the true class for a share `coverage` of the inputs.
+
+        With `per_class` that share holds within every class, which takes larger sets.
+        """
+        coverage, X = check_coverage(coverage), self._inputs(X)
+        return self._sets(self.model_.scores(X), coverage, per_class)
+
+    def _sets(self, scores: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
+        known, labels = self.training_.left_out.scores, self.training_.answers[self.training_.left_out.rows]
+        return class_sets(self.sharpness_ * scores, self.sharpness_ * known, labels, coverage, per_class)
+
+    def _labels(self, answers: np.ndarray) -> np.ndarray:
+        return self.classes_[answers]
+
+    def _outputs(self, output: int) -> Outputs:
+        check_count("A classifier's output", output, least=0, most=0)
+        return Outputs(self.classes_.tolist())
+
+
+class DiagnosedAmounts(Diagnosed):
+    target_mean_: np.ndarray
+    target_scale_: np.ndarray
+    target_shape_: tuple[int, ...]
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
+        """Lower and upper bounds, (n, 2) or (n, targets, 2), that hold the truth for a share `coverage` of the inputs.
+
+        They are wider where nearby examples were hard to predict, and far from all examples. A model that keeps no
+        examples gives one width.
+        """
+        coverage, X = check_coverage(coverage), self._inputs(X)
+        if self._examples is None:
+            known, scores = self.training_.left_out, self.model_.scores(X)
+            margins = bound(np.abs(self.training_.answers[known.rows] - known.scores), coverage)
+        else:
+            scores, spreads = self._neighbourhood.scores_and_spreads(X)
+            margins = spreads * bound(self._neighbourhood.relative_errors, coverage)
+        return np.stack([self._labels(scores - margins), self._labels(scores + margins)], axis=-1)
+
+    def _labels(self, answers: np.ndarray) -> np.ndarray:
+        return (answers * self.target_scale_ + self.target_mean_).reshape(-1, *self.target_shape_)
+
+    def _outputs(self, output: int) -> Outputs:
+        output = check_count("output", output, least=0, most=len(self.target_mean_) - 1)
+        return Outputs(None, output, float(self.target_mean_[output]), float(self.target_scale_[output]))

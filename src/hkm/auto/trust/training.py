@@ -1,0 +1,79 @@
+"""What a model remembers of its training task, whether or not it keeps the examples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.network_model import NetworkModel
+from hkm.machines.task import LeftOut, Task
+from hkm.runtime.codec import stored
+from hkm.runtime.source import take
+
+TABLE_SAMPLE = 20_000
+
+
+@stored
+@dataclass(frozen=True)
+class Training:
+    """`answers` are the classes' numbers or the standardised targets, and `left_out` the recipe's scores of them.
+
+    A table's model that is not a sum over all its rows has the features of some `sample_rows` in `sample`.
+    """
+
+    answers: np.ndarray
+    weights: np.ndarray | None
+    groups: np.ndarray | None
+    left_out: LeftOut
+    sample_rows: np.ndarray | None = None
+    sample: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, model: Any, X: Any, task: Task, seed: int) -> "Training":
+        groups, rows, sample = task.groups, None, None
+        counted = np.flatnonzero(task.row_weights)
+        if isinstance(model, NetworkModel):
+            groups = model.head.groups
+        elif len(model.solution.centers) < len(counted):
+            drawn = np.random.default_rng(seed).permutation(counted)[:TABLE_SAMPLE]
+            rows = np.union1d(model.left_out.rows, drawn)
+            sample = model.features(take(X, rows)).astype(np.float32)
+        answers = task.targets.argmax(axis=1).astype(np.int32) if task.classify else task.targets
+        left_out = recentred(model.left_out, Task(task.targets, task.classify, task.weights, groups))
+        return cls(answers, task.weights, groups, left_out, rows, sample)
+
+    def __len__(self) -> int:
+        return len(self.answers)
+
+    @property
+    def classify(self) -> bool:
+        return self.answers.ndim == 1
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The rows that carry weight."""
+        return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    def task(self, rows: np.ndarray) -> Task:
+        """The task of these rows. If they are all of one group, each is left out alone."""
+        targets = self.answers[rows]
+        if self.classify:
+            targets = (targets[:, None] == np.arange(self.left_out.scores.shape[1])).astype(np.float64)
+        groups = self.groups[rows] if self.groups is not None and np.ptp(self.groups[rows]) else None
+        return Task(targets, self.classify, None if self.weights is None else self.weights[rows], groups)
+
+
+def recentred(left_out: LeftOut, task: Task) -> LeftOut:
+    """Class scores, less the shift that leaving an example out gives to the shares of the classes.
+
+    The example's own class is always the one that lost a member. Where the inputs say nothing, that alone would make
+    every left-out guess wrong, and with the shift undone the guesses are right by chance.
+    """
+    if not task.classify or len(left_out.rows) < np.count_nonzero(task.row_weights):
+        return left_out
+    units, weights = task.units, task.row_weights
+    sums = np.zeros((units.max() + 1, task.targets.shape[1]))
+    np.add.at(sums, units, weights[:, None] * task.targets)
+    others = sums.sum(axis=0) - sums[units[left_out.rows]]
+    shift = sums.sum(axis=0) / weights.sum() - others / others.sum(axis=1, keepdims=True)
+    return LeftOut(left_out.rows, left_out.scores + shift)
