@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from hkm.auto.norm_loss import BatchLoss, batch_loss
 from hkm.auto.table_norm import NormFamily, Parameters, Placed
@@ -25,14 +26,17 @@ _RULES = {
     "block_column": (0.1, 1.0),
     "bend": (0.1, 2.0),
     "mix": (0.015, 300.0),
+    "white": (0.04, 1.0),
     "alpha": (0.15, 0.0),
     "sharpness": (0.05, 0.0),
 }
 _MOMENTUM, _MEMORY = 0.8, 0.95
+_SHARED = 0.8  # of a step's divisor is common to its array, so that what the loss hardly feels hardly moves
 _WIDE = 16  # past this many coordinates, the mixing matrix moves more slowly and is held more firmly
 _PATCHES = 4
 _RANDOM_SHARE = 0.2
 _REFRESH = 10
+_FEW_INPUTS = 100
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ def learn(
 ) -> Parameters:
     """The parameters after the last step. Steps shrink to nothing over the second half, which averages out noise."""
     given, random = start(family), np.random.default_rng(seed)
+    originals = _originals(X, task.targets)
+    X, task = X[originals], task[originals]
     rows = family.norm(given).place(X)
     task = replace(task, weights=task.row_weights / task.row_weights.mean())
     optimiser, usual, Z = _Adam(given, len(X), X.shape[1]), None, None
@@ -81,6 +87,16 @@ def learn(
             given["alpha"] += 1
         advance(1)
     return given
+
+
+def _originals(X: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The rows that are no copies of earlier ones. A copy is foretold exactly, which would reward a norm for memory.
+
+    Where inputs are few, or alike inputs often differ in their targets, repeats are observations and all stay.
+    """
+    inputs, both = (pd.DataFrame(part).duplicated().to_numpy() for part in (X, np.hstack([X, targets])))
+    copies = np.sum(~inputs) >= _FEW_INPUTS and both.sum() >= 0.9 * inputs.sum()
+    return np.flatnonzero(~(both & copies))
 
 
 def batch_gradient(
@@ -141,5 +157,6 @@ class _Adam:
             slope = gradient[name] + prior * self.given[name]
             self.means[name] += (1 - _MOMENTUM) * (slope - self.means[name])
             self.squares[name] += (1 - _MEMORY) * (slope**2 - self.squares[name])
-            size = np.sqrt(self.squares[name] / (1 - _MEMORY**self.steps)) + 1e-7
+            squares = (1 - _SHARED) * self.squares[name] + _SHARED * self.squares[name].sum() / max(slope.size, 1)
+            size = np.sqrt(squares / (1 - _MEMORY**self.steps)) + 1e-7
             self.given[name] -= factor * rate * self.means[name] / (1 - _MOMENTUM**self.steps) / size

@@ -19,6 +19,7 @@ _SAMPLE = 2000
 _START_DISTANCE = 0.7
 _START_BLOCKS = 0.3
 _WHITENING_FLOOR = 0.01
+_EVENING_FLOOR = 1e-4
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class NormFamily:
     "scale", "column" and "coordinate" add up to the logarithm of `scales`; `sources` says which column each
     coordinate comes from. "blocks" and "block_column" do so for `weights`. "bend" is the logarithm of each piece's
     slope, and "mix" is `into` in whitened coordinates, where near-copies of a column are easy to tell apart.
+    "white" at 1 gives the principal directions equal variance, as spectra and other smooth rows need.
     """
 
     def __init__(self, X: np.ndarray, sources: np.ndarray, seed: int) -> None:
@@ -109,7 +111,9 @@ class NormFamily:
         centred = (sample - sample.mean(axis=0)).astype(np.float64)
         rank = min(width if width <= FULL_RANK_MOST else LOW_RANK, len(sample))
         _, singular, self.onto = randomized_svd(centred, rank, n_iter=2, random_state=seed)
-        self.gains = (singular**2 * width / max(np.sum(centred**2), 1e-30) + _WHITENING_FLOOR) ** -0.5 - 1
+        variances = singular**2 * width / max(np.sum(centred**2), 1e-30)
+        self.gains = (variances + _WHITENING_FLOOR) ** -0.5 - 1
+        self.evening = -np.log(variances + _EVENING_FLOOR) / 2
 
     def start(self) -> Parameters:
         shapes = {
@@ -120,6 +124,7 @@ class NormFamily:
             "block_column": (self.columns,),
             "bend": (len(self.bent), PIECES),
             "mix": self.onto.T.shape,
+            "white": (1,),
         }
         return {name: np.zeros(shape) for name, shape in shapes.items()}
 
@@ -129,7 +134,7 @@ class NormFamily:
         scales = self.unit * np.exp(given["scale"] + given["column"][self.sources] + given["coordinate"])
         weights = np.exp(given["blocks"] + given["block_column"][self.sources[self.apart]])
         weights *= _START_BLOCKS / np.sqrt(self.columns)
-        into = self._whiten(given["mix"])
+        into = self._whiten(given["mix"]) + self.onto.T * np.expm1(given["white"] * self.evening)
         return TableNorm(self.bent, self.knots, levels, scales, into, self.onto, self.apart, weights)
 
     def gradient(self, given: Parameters, norm: TableNorm, rows: Placed, S: np.ndarray, dZ: np.ndarray) -> Parameters:
@@ -140,6 +145,7 @@ class NormFamily:
         dS[:, self.apart] += blocks
         scales, weights = np.einsum("ij,ij->j", dS, S), np.einsum("ij,ij->j", blocks, S[:, self.apart])
 
+        into = S.T @ mixed
         bent, knots = dS[:, self.bent], rows.knots.ravel()
         upper = bent * rows.shares
         levels = np.bincount(knots, (bent - upper).ravel(), self.knots.size)
@@ -152,7 +158,8 @@ class NormFamily:
             "blocks": weights.sum(keepdims=True),
             "block_column": np.bincount(self.sources[self.apart], weights, self.columns),
             "bend": rises - self._shares(given) * rises.sum(axis=1, keepdims=True),
-            "mix": self._whiten(S.T @ mixed),
+            "mix": self._whiten(into),
+            "white": np.sum(into * self.onto.T * self.evening * np.exp(given["white"] * self.evening))[None],
         }
 
     def _shares(self, given: Parameters) -> np.ndarray:

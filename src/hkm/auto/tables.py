@@ -102,9 +102,7 @@ def _check(settings: Settings) -> None:
 
 def _fit_small(family: NormFamily, X: np.ndarray, task: Task, settings: Settings) -> tuple[Parameters, Solution]:
     """The norm is learned from all rows, and again without each fold, to score that fold."""
-    schedule = _SMALL_SCHEDULES[settings.effort]
-    plain = not task.classify and task.groups is None
-    schedule = replace(schedule, steps=min(schedule.steps, len(X) // 2), likelihood=plain)
+    schedule = _small_schedule(task, settings.effort)
     folds = _folds(task, _FOLDS[settings.effort], settings.seed)
 
     def work(fold: int) -> tuple[Parameters, Solution]:
@@ -119,6 +117,12 @@ def _fit_small(family: NormFamily, X: np.ndarray, task: Task, settings: Settings
         scores[other.left_out.rows[unseen]] = other.left_out.scores[unseen]
     rows = np.flatnonzero(~np.isnan(scores[:, 0]))
     return given, _judged(solution, task, rows, scores[rows])
+
+
+def _small_schedule(task: Task, effort: str) -> Schedule:
+    schedule = _SMALL_SCHEDULES[effort]
+    likelihood = 0.0 if task.groups is not None else 0.5 if task.classify else 1.0
+    return replace(schedule, steps=min(schedule.steps, len(task) // 2), likelihood=likelihood)
 
 
 def _fit_large(family: NormFamily, X: np.ndarray, task: Task, settings: Settings) -> tuple[Parameters, Solution]:

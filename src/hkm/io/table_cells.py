@@ -16,7 +16,8 @@ _NUMBERS = {
     decimal: re.compile(
         rf"(?P<sign>[-+(]?)(?:{_CURRENCY} ?)?(?P<minus>-?)"
         rf"(?P<digits>(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-        rf"(?:e[-+]?\d+)?|inf(?:inity)?)(?P<unit> ?(?:%|{_CURRENCY})| [^\W\d][^\s\d]{{0,7}})?(?P<tail>[-)]?)",
+        rf"(?:e[-+]?\d+)?|inf(?:inity)?)(?P<unit> ?(?:%|{_CURRENCY})|(?: |(?=°|[a-z]{{2}}))(?:°|[^\W\d])[^\s\d]{{0,7}})?"
+        r"(?P<tail>[-)]?)",
         re.I,
     )
     for decimal, group in (".,", ",.")
@@ -41,6 +42,12 @@ def is_number(cell: str) -> bool:
     return any((match := pattern.fullmatch(_ascii(cell))) and not match["unit"] for pattern in _NUMBERS.values())
 
 
+def unit(cell: str) -> str:
+    """What follows the number in `cell`, such as "kg" or "%"."""
+    matches = (pattern.fullmatch(_ascii(cell)) for pattern in _NUMBERS.values())
+    return next(((match["unit"] or "").strip() for match in matches if match), "")
+
+
 def is_date(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in (_PLAIN_DATE, _YEAR_LAST, _ONLY_TIME))
 
@@ -57,15 +64,15 @@ def numbers(cells: Sequence[str], decimal: str) -> np.ndarray:
     """Each cell's value, or NaN. Thousands may be grouped, and a unit is dropped if it is the column's only one."""
     if decimal == "." and (plain := plain_numbers(cells)) is not None:
         return plain
-    values, unit = np.full(len(cells), np.nan), ""
+    values, first = np.full(len(cells), np.nan), ""
     plainly = str.maketrans({**dict.fromkeys(".,'’ "), decimal: "."})
     for place, cell in enumerate(cells):
         match = _NUMBERS[decimal].fullmatch(_ascii(cell))
         if match and (match["sign"] == "(") == (match["tail"] == ")"):
             own = (match["unit"] or "").strip()
-            unit = unit or own
+            first = first or own
             negative = match["sign"] == "-" or match["minus"] or match["tail"]
-            if own in ("", unit):
+            if own in ("", first):
                 values[place] = float(match["digits"].translate(plainly)) * (-1 if negative else 1)
     return values
 

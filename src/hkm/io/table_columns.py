@@ -12,6 +12,8 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.names import tidy
 
 _CODE = re.compile(r"0\d+|\d{16,}")  # leading zeros, or more digits than a float holds
+_GUARDED = re.compile(r'^="([^"]*)"$')  # how exports keep a spreadsheet from reading 007 as 7
+_STRAIGHT = str.maketrans("‘’“”", "''\"\"")
 _FEW = 10
 
 
@@ -22,8 +24,9 @@ class Column:
         self.name, self.lines, self.where = name, lines, where
         self.codes, distinct = pd.factorize(cells)
         self.spellings: list[str] = distinct.tolist()
-        if re.search(r"[^!-~]", "".join(self.spellings)):
-            self.spellings = [cell.strip() if verbatim else tidy(cell) for cell in self.spellings]
+        if re.search(r'[^!-~]|="', "".join(self.spellings)):
+            bare = (_GUARDED.sub(r"\1", cell) for cell in self.spellings)
+            self.spellings = [cell.strip() if verbatim else tidy(cell).translate(_STRAIGHT) for cell in bare]
         self.gaps = np.array([not cell[-1:].isdigit() and table_cells.is_missing(cell) for cell in self.spellings])
         self.known = [cell for cell, gap in zip(self.spellings, self.gaps) if not gap]
 
@@ -63,6 +66,21 @@ class Column:
     def numbers(self, decimal: str) -> np.ndarray:
         values = self.readings[decimal] if decimal in self.readings else table_cells.numbers(self.known, decimal)
         return self._spread(values, np.nan, "number")
+
+    def unit(self, earlier: str | None) -> str:
+        """The numbers' unit. It may be left unsaid, but not differ from the `earlier` one; 5% may be 5 or 0.05."""
+        if table_cells.plain_numbers(self.known) is not None:
+            units = dict.fromkeys([cell for cell in self.known if float(cell)][:1], "")
+        else:
+            units = {cell: table_cells.unit(cell) for cell in self.known if cell != "0"}
+        usual = max(units.values(), default="") if earlier is None else earlier
+        for cell, own in units.items():
+            if own != usual and ((own and usual) or "%" in (own, usual)):
+                raise InputError(
+                    f"{self.locate(cell)}, but {'its other' if earlier is None else 'the earlier'} values have "
+                    f"{f'the unit {usual!r}' if usual else 'no unit'}. Write them all alike."
+                )
+        return usual
 
     def dates(self, day_first: bool) -> np.ndarray:
         return self._spread(table_cells.dates(self.known, day_first), np.datetime64("NaT"), "date")

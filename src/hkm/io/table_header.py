@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from hkm.io.table_cells import is_missing, is_number
+from hkm.io.table_cells import is_date, is_missing, is_number, unit
 from hkm.io.table_rows import Grid
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import name_key, tidy
 
 _TOP_ROWS = 200
+_FOOT_ROWS = 10
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?")
 
 
@@ -37,7 +38,7 @@ def find_body(grid: Grid, path: Path, expected: Sequence[str], header: bool | No
     first = max(comments - 1, 0)  # NumPy writes its header as a comment
     start, header = _start([[tidy(cell) for cell in row] for row in rows[first : first + _TOP_ROWS]], expected, header)
     start += first
-    stop = _stop(rows, start + header, by_length=header and grid.separator is not None)
+    stop = _stop(rows, lines, start + header, by_length=header and grid.separator is not None)
     if start + header >= stop:
         raise InputError(f"{path} has a header but no rows.")
     if start > comments:
@@ -49,7 +50,17 @@ def find_body(grid: Grid, path: Path, expected: Sequence[str], header: bool | No
 
     titles = [tidy(cell) for cell in rows[start]] if header else []
     titles[:1] = [re.sub(r"^# +(?=.)", "", title) for title in titles[:1] if start < comments] or titles[:1]
-    rows, lines = rows[start + header : stop], lines[start + header : stop]
+    title_row, rows, lines = rows[start], rows[start + header : stop], lines[start + header : stop]
+    if header and (strays := _strays(rows, title_row)):
+        first = min(strays)
+        notes.append(
+            f"Skipped {len(strays):,} of the table's lines as units, comments or repeats of the header, "
+            f"first line {lines[first]}: {' '.join(rows[first]).strip()!r:.60}."
+        )
+        rows = [row for place, row in enumerate(rows) if place not in strays]
+        lines = [line for place, line in enumerate(lines) if place not in strays]
+        if not rows:
+            raise InputError(f"{path} has a header but no rows.")
     if header and grid.separator is not None:
         notes += _check_lengths(rows, lines, titles, path)
     cells = [np.array(column, object) for column in zip_longest(*rows, [""] * len(titles), fillvalue="")]
@@ -61,7 +72,8 @@ def find_body(grid: Grid, path: Path, expected: Sequence[str], header: bool | No
     if not header:  # an empty column keeps its number unless it is a margin
         used = [any(map(str.strip, column)) for column in cells]
         named = [("", column[:-1]) for column in cells[used.index(True) : len(used) - used[::-1].index(True)]]
-    names = _distinct([title or str(place) for place, (title, _) in enumerate(named, 1)])
+    blank = "unnamed {}" if header else "{}"
+    names = _distinct([title or blank.format(place) for place, (title, _) in enumerate(named, 1)])
     return Body(names, [np.asarray(column) for _, column in named], lines, header, tuple(notes))
 
 
@@ -89,7 +101,8 @@ def _start(top: list[list[str]], expected: Sequence[str], header: bool | None) -
     # The line "# x,y" is a header only if it fits the table; any other line above the numbers may be one.
     above = [place for place in range(data) if not top[place][0].startswith("#") or filled[place] == usual > 1]
     if titled := [place for place in above if place in wide]:
-        return max(titled, key=lambda place: (filled[place], place if usual < 3 else 0)), True
+        wordy = [place for place in titled if not any(map(is_number, top[place]))]
+        return max(titled, key=lambda place: (filled[place], place in wordy, place if usual < 3 else 0)), True
     data = next((place for place in wide if place >= data), data) if above or header else data
     return data, bool(header) or not like_data(data) or _numbered_header(top[data:])
 
@@ -111,9 +124,33 @@ def _numbered_header(rows: list[list[str]]) -> bool:
     return bool(even and words and not any(words.intersection(row) for row in rows[1:]))
 
 
-def _stop(rows: list[list[str]], start: int, *, by_length: bool) -> int:
-    """The end of the data: before lines with no separator, and before a row of totals."""
-    stop = len(rows)
+def _strays(rows: list[list[str]], titles: list[str]) -> set[int]:
+    """The rows that are no data: comments, the header again where files were joined, and units under the header."""
+    worded = len(titles) > 1 and not any(map(is_number, titles))
+    strays = {
+        place
+        for place, row in enumerate(rows)
+        if (worded and row == titles) or (row[0].startswith("# ") and len(row) < len(titles))
+    }
+    below = zip_longest(*rows[1:_TOP_ROWS], fillvalue="")
+    first = [cell.strip() for cell, column in zip(rows[0], below) if _mostly_numbers(column)]
+    words = [cell for cell in first if not is_missing(cell)]
+    alone = len(words) == sum(bool(cell.strip()) for cell in rows[0]) < len(titles)
+    if (len(words) > 1 or alone) and not any(unit(cell) or re.match(r"\W*\d", cell) for cell in words):
+        strays.add(0)
+    return strays
+
+
+def _stop(rows: list[list[str]], lines: list[int], start: int, *, by_length: bool) -> int:
+    """The end of the data: before footnotes, which stand apart or have no separator, and before a row of totals."""
+    stop, width = len(rows), sum(map(bool, rows[max(start - 1, 0)]))
+    for place in range(stop - 1, max(start + 1, stop - _FOOT_ROWS - 1), -1):
+        cells = [cell.strip() for cell in rows[place] if cell.strip()]
+        sentence = re.search(r"[^\W\d][: ]", cells[0]) and not is_date(cells[0])
+        if not sentence or width < 2 or (len(cells) > max(1, width // 2) and ": " not in cells[0]):
+            break
+        if lines[place] > lines[place - 1] + 1 and lines[place - 1] == lines[place - 2] + 1:
+            stop = place
     if by_length and len(rows[start - 1]) > 1:
         while stop > start + 1 and len(rows[stop - 1]) == 1 and not is_number(rows[stop - 1][0]):
             stop -= 1

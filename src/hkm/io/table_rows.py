@@ -39,6 +39,9 @@ def text_rows(path: Path, encoding: str) -> Grid:
     text = decoded(path, encoding)
     declared = re.match(r'"?sep=(.)"?\n', text)
     separator = declared[1] if declared else _separator(text)
+    if '"' in text:  # a comment is free text, and spaces may stray in after a closing quotation mark
+        text = re.sub(r"\A(# .*\n|#?\n)+", lambda comments: comments[0].replace('"', ""), text)
+        text = re.sub(rf'(?<!{re.escape(separator)})" +(?={re.escape(separator)}|$)', '"', text, flags=re.MULTILINE)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
 
     def numbered() -> Iterator[tuple[int, list[str]]]:
@@ -48,7 +51,8 @@ def text_rows(path: Path, encoding: str) -> Grid:
                 yield line, row
                 line = reader.line_num + 1
         except csv.Error as error:
-            raise InputError(f"{path}, line {line}: the quotation marks do not pair up ({error}).") from None
+            long = f", or a cell has over {csv.field_size_limit():,} characters" if "limit" in str(error) else ""
+            raise InputError(f"{path}, line {line}: the quotation marks do not pair up{long}.") from None
 
     return Grid(*_filled(islice(numbered(), bool(declared), None), path), separator)
 

@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -38,13 +38,17 @@ class TableOptions:
 @stored
 @dataclass(frozen=True)
 class TableFormat:
-    """How a file was read. `kinds` maps each column that held anything to "number", "date" or "text"."""
+    """How a file was read. `kinds` maps each column that held anything to "number", "date" or "text".
+
+    `units` has those that were written after a column's numbers.
+    """
 
     kinds: dict[str, str]
     header: bool = True
     decimal: str | None = None
     day_first: bool | None = None
     keep_na: bool = False
+    units: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,7 @@ def read_table(
     decimal = _decimal([col for col in columns if kinds[col.name] == "number"], options, earlier, separator)
     day_first = _day_first([col for col in columns if kinds[col.name] == "date"], options, earlier)
     gaps: Counter[str] = Counter()
+    units = {}
     for column in columns:
         if kinds[column.name] == "text":
             values[column.name] = column.text(keep_na)
@@ -106,6 +111,8 @@ def read_table(
         else:
             own = column.decimal_marks if options.decimal is None else set()
             values[column.name] = column.numbers(own.pop() if len(own) == 1 else decimal or ".")
+            if unit := column.unit(earlier.units.get(column.name, "" if column.name in earlier.kinds else None)):
+                units[column.name] = unit
         gaps.update(column.missing_spellings(values[column.name]).to_dict())
 
     notes = list(body.notes)
@@ -113,7 +120,8 @@ def read_table(
         hint = "; --keep-na keeps such words as labels" if "text" in kinds.values() and not keep_na else ""
         notes.append(f"Counted {listed(list(gaps))} as missing, in {gaps.total():,} cells{hint}.")
     kinds = {name: kind for name, kind in kinds.items() if kind != "empty"}
-    return Table(pd.DataFrame(values), TableFormat(kinds, body.header, decimal, day_first, keep_na), tuple(notes), path)
+    how = TableFormat(kinds, body.header, decimal, day_first, keep_na, units)
+    return Table(pd.DataFrame(values), how, tuple(notes), path)
 
 
 def _body(path: Path, expected: list[str], options: TableOptions, had_header: bool) -> tuple[Body, str | None]:
@@ -155,6 +163,8 @@ def _decimal(columns: list[Column], options: TableOptions, earlier: TableFormat,
     for column in columns:
         if len(column.decimal_marks) == 2:
             cell = next(cell for cell in column.known if re.search("[.,]", cell))
+            if earlier.decimal is not None and "," in cell:
+                break
             if not shown and (separator in (",", None) or (separator != ";" and "," not in cell)):
                 return "."
             if earlier.decimal is None:

@@ -9,7 +9,7 @@ import pandas as pd
 from hkm.io.table_cells import is_number
 from hkm.io.tables import Table, TableFormat
 from hkm.runtime.errors import InputError
-from hkm.runtime.names import listed
+from hkm.runtime.names import listed, name_key
 
 _FEW_CLASSES = 10
 _MOST_CODES = 50
@@ -44,6 +44,8 @@ def split_targets(table: Table, target: str | Sequence[str], classify: bool | No
         notes.append(_announcement(frame[names], classify))
     if classify and len(names) > 1:
         raise InputError(f"Several targets can only be regressed. To classify, give one of {listed(names)}.")
+    if classify and (alike := _alike(frame[names[0]])):
+        notes.append(f"The labels {listed(alike)} differ only in letter case, but count as different classes.")
     y = np.column_stack([(_labels if classify else _amounts)(frame[name]) for name in names])
     y = y[:, 0] if len(names) == 1 else y
     return Labelled(frame.drop(columns=names), y, classify, tuple(names), rows, table.format, tuple(notes))
@@ -68,6 +70,11 @@ def _announcement(targets: pd.DataFrame, classify: bool) -> str:
     if targets.shape[1] > 1:
         return f"Regressing on several targets: {names}."
     return f"Regressing: {names} has {first.nunique():,} different numbers; --classify treats them as classes."
+
+
+def _alike(column: pd.Series) -> list[str]:
+    labels = pd.Series(column.unique()).astype(str)
+    return sorted(labels[labels.map(name_key).duplicated(keep=False)], key=name_key)
 
 
 def _labels(column: pd.Series) -> np.ndarray:
