@@ -57,10 +57,11 @@ class Linear(Reading):
             self.bias.data /= bias_scale
 
     def arrays(self) -> tuple[Tensor, Tensor | None]:
-        weight = self.weight if self.weight_scale == 1 else self.weight_scale * self.weight
-        return weight, self.bias if self.bias is None or self.bias_scale == 1 else self.bias_scale * self.bias
+        return _scaled(self.weight, self.weight_scale), _scaled(self.bias, self.bias_scale)
 
     def forward(self, batch: Tensor) -> Tensor:
+        if self.weight_scale != 1 and batch.numel() < self.weight.numel():  # scale whichever is smaller
+            return self.match(self.weight_scale * batch, self.weight, _scaled(self.bias, self.bias_scale))
         return self.match(batch, *self.arrays())
 
     def match(self, batch: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -75,6 +76,10 @@ class Linear(Reading):
     def current(self) -> Layer:
         weight, bias = self.arrays()
         return replace(self.layer, templates=array(weight.movedim(1, -1)), bias=None if bias is None else array(bias))
+
+
+def _scaled(parameter: Any, scale: float) -> Any:
+    return parameter if parameter is None or scale == 1 else scale * parameter
 
 
 class Orbits(Reading):
