@@ -121,7 +121,9 @@ def apply(layer, x):
                 x = np.moveaxis(np.tensordot(weights / weights.sum(axis=1, keepdims=True), x, (1, axis)), 0, axis)
             return x
         case L.Flatten():
-            return x.ravel()
+            return (
+                np.concatenate([x[..., c].ravel() for c in range(x.shape[-1])]) if layer.channels_first else x.ravel()
+            )
         case L.Add():
             return sum(chain(branch, x) for branch in layer.branches)
         case L.Concat():
@@ -130,6 +132,11 @@ def apply(layer, x):
             return x / np.where(size > 0, size, 1)
         case L.Ramps():
             return np.concatenate([np.maximum(s - layer.threshold * size, 0) for s in (x, -x)], axis=-1)
+        case L.Difference():
+            return np.diff(np.concatenate([x, x[:1]]) if layer.padding == "circular" else x, axis=0)
+        case L.Winner():
+            contests = np.split(x, x.shape[-1] // layer.size, axis=-1)
+            return np.concatenate([1.0 * (each >= each.max(axis=-1, keepdims=True)) for each in contests], axis=-1)
         case L.Root():
             return x / np.sqrt(np.abs(x) + layer.floor + 1e-300)
         case L.Relu():

@@ -1,4 +1,4 @@
-"""The recipe for series: choose levels, a symmetry and a pooling; draw a network; fit a head."""
+"""The recipe for series: choose levels, a symmetry and a layout; draw a network; fit a head."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -6,18 +6,40 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.head import Head, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, GRAM_MOST, Head, fit_head, sample_rows
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
-from hkm.auto.series_blocks import Block
+from hkm.auto.series_blocks import Designer
 from hkm.auto.series_features import SeriesFeatures, resampled
 from hkm.auto.series_input import Batch, Inputs, Series, SeriesIntake, fit_intake
+from hkm.auto.series_search import FACTORS, Search, gain
 from hkm.features.fitting import fit_network
-from hkm.layers import Concat, Group, Network
+from hkm.layers import Group, Network
 from hkm.layers.base import DEFAULT_WIDTH
+from hkm.layers.groups import as_group
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
+from hkm.runtime.progress import stage
+from hkm.runtime.resources import current
 from hkm.runtime.source import Mapped
+
+
+@dataclass(frozen=True)
+class Effort:
+    columns: int  # features, three to a template
+    least_columns: int  # however many or long the series are
+    work: float  # features times samples, over the training set
+    cells: float  # features times series
+    probe_rows: int
+    gammas: tuple[float, ...]
+
+
+_EFFORTS = {
+    "low": Effort(9216, 1536, 1.5e10, 2e7, 150, (0.1,)),
+    "medium": Effort(24_576, 3072, 6e10, 4e7, 500, GAMMAS),
+    "high": Effort(73_728, 9216, 5e11, 2e8, 1000, GAMMAS),
+}
+_INTAKE_ROWS = 300
 
 
 @stored
@@ -27,6 +49,7 @@ class SeriesModel(NetworkModel):
     network: Network
     head: Head
     choices: dict[str, str]
+    symmetry_scores: dict[str, float]
 
     @property
     def symmetry(self) -> str | Group | None:
@@ -44,24 +67,72 @@ class SeriesModel(NetworkModel):
 
 
 def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
-    series, rng = Series(X), np.random.default_rng(settings.seed)
-    rows = sample_rows(task, 256, settings.seed)
-    if settings.like is not None:
-        intake, network = settings.like.intake, settings.like.network
+    series, rng, like = Series(X), np.random.default_rng(settings.seed), settings.like
+    if like is None:
+        with stage("Choosing settings", 1):
+            intake, network, choices, scores = _choose(series, task, settings, rng)
     else:
-        group = None if settings.symmetry == "auto" else settings.symmetry
-        intake = fit_intake(series, rows)[0]
-        intake = replace(
-            intake, cyclic="shifts" in str(group), offset=None if "negate" in str(group) else intake.offset
-        )
-        items = Inputs(series, intake)[rows]
-        padding = "circular" if intake.cyclic else "same"
-        blocks = [Block(difference, padding).layers(items, intake.length, 2048, rng) for difference in (False, True)]
-        network = settings.network or Network([Concat(*blocks)], group=group)
+        intake, network, choices, scores = like.intake, like.network, like.choices, {}
     inputs = Inputs(series, intake)
-    fixed = Mapped(lambda batch: resampled(batch, intake.length), inputs, intake.shape)
-    network = fit_network(network, fixed, DEFAULT_WIDTH, rng)
+    if settings.network is not None:
+        usual = Mapped(lambda batch: resampled(batch, intake.length), inputs, intake.shape)
+        network = fit_network(network, usual, DEFAULT_WIDTH, rng)
     compute = SeriesFeatures(network, intake.shape)
-    features = Mapped(compute, inputs, (compute.width,))
-    head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape))
-    return SeriesModel(intake, network, head, {"head": str(head)})
+    gammas = _EFFORTS[settings.effort].gammas if like is None else (like.head.gamma,)
+    shares = column_shares(network, intake.shape)
+    head = fit_head(Mapped(compute, inputs, (compute.width,)), task, settings.seed, shares=shares, gammas=gammas)
+    model = SeriesModel(intake, network, head, {**choices, "head": str(head)}, scores)
+    vars(model)["_features"] = compute
+    return model
+
+
+def _choose(
+    series: Series, task: Task, settings: Settings, rng: np.random.Generator
+) -> tuple[SeriesIntake, Network, dict[str, str], dict[str, float]]:
+    given, group, effort = settings.network, settings.symmetry, _EFFORTS[settings.effort]
+    if given is not None and group != "auto":
+        given = replace(given, group=group, spread=given.spread and group is not None)
+    group = group if given is None else given.group
+    intake = _intake(series, task, settings.seed)
+    if group not in ("auto", None):
+        as_group(group).order(intake.shape)
+        intake = intake.under(as_group(group))
+    if given is not None:
+        return intake, given, {**_described(intake), "network": "as given"}, {}
+
+    room = min(effort.work / series.samples, effort.cells / min(len(task), GRAM_MOST / 2))
+    columns = float(np.clip(room, effort.least_columns, effort.columns))
+    search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 96)), settings.seed)
+    if group == "auto":
+        signed = intake.offset is None or not intake.offset.any()
+        group = search.symmetry([factor for factor in FACTORS if signed or factor != "negate"])
+        intake = intake if group is None else intake.under(as_group(group))
+    layout = search.layout(group)
+    network = Designer(search.items, intake.shape, rng).network(group, layout, columns)
+    choices = {**_described(intake), "differences": f"{layout.differences:.0%} of the features", "pooling": str(layout)}
+    return intake, network, choices, search.symmetry_scores
+
+
+def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:
+    """Levels that differ are kept, and those that dwarf all else removed, unless the opposite is clearly better."""
+    kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, seed))
+    removed = replace(kept, offset=None)
+    if spread < 0.02:
+        return removed
+    options = (kept, removed) if spread < 10 else (removed, kept)
+    usual, other = (_search(series, option, task, _INTAKE_ROWS, 128, seed).losses() for option in options)
+    return options[gain(usual, other, 1.5) > 0]
+
+
+def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width: int, seed: int) -> Search:
+    """On up to `count` series, and fewer if they would crowd the memory."""
+    room = current().memory / (64 * intake.shape[1] * series.samples / len(series))
+    rows = sample_rows(task, min(count, max(4, int(room))), seed)
+    return Search(Inputs(series, intake)[rows], intake.shape, task[rows], width, seed)
+
+
+def _described(intake: SeriesIntake) -> dict[str, str]:
+    choices = {"levels": "each series' mean is removed" if intake.offset is None else "kept"}
+    if intake.mixing is not None:
+        choices["channels"] = f"{intake.shape[1]} principal components of {len(intake.scale):,}"
+    return choices

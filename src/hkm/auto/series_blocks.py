@@ -1,54 +1,123 @@
-"""The networks of the series recipe: random templates at many dilations, with thresholds from the data."""
+"""The networks of the series recipe: random templates at many scales, with thresholds from the data."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 import numpy as np
 
-from hkm.features.scan import PANEL
-from hkm.layers import Concat, Conv, Difference, Flatten, GlobalPool, Relu, SmoothPool, Step
+from hkm.features.scan import LANES
+from hkm.layers import (
+    Concat,
+    Conv,
+    Difference,
+    Flatten,
+    GlobalPool,
+    Group,
+    Network,
+    Pool,
+    Relu,
+    Root,
+    SmoothPool,
+    Step,
+    Winner,
+)
 from hkm.layers.base import Layer
+from hkm.layers.groups import as_group
 
 TAPS = 9
+RIVALS = 8
+MOST_MIXED = 3  # channels that one template looks at
+ROOT = Root(floor=1e-3)
+
+_JITTER = 1e-3  # keeps thresholds off the values that flat stretches give exactly
 
 
 @dataclass(frozen=True)
-class Block:
-    """Templates on the series or its `difference`, pooled over `cells` stretches."""
+class Layout:
+    """The share of the features that look at differences, and the share pooled over `cells` stretches each."""
 
-    difference: bool
-    padding: str
+    differences: float = 0.5
     cells: int = 1
+    local: float = 0.0
 
-    def layers(self, items: Sequence[np.ndarray], length: int, width: int, rng: np.random.Generator) -> list[Layer]:
-        layers: list[Layer] = []
-        if self.difference:
-            first = Difference(padding="circular" if self.padding == "circular" else "valid")
-            layers, items = [first], [first(item[None])[0] for item in items]
-        panels = max(1, round(width / PANEL))
-        top = max(1, (length - 1) / (TAPS - 1))
-        dilations, counts = np.unique(
-            (top ** ((np.arange(panels) * 24 // panels + 0.5) / 24) + 0.3).astype(int), return_counts=True
+    def __str__(self) -> str:
+        return "global" if self.cells == 1 else f"global, and over {self.cells} stretches"
+
+
+def factors(group: str | Group | None) -> tuple[str, ...]:
+    return () if group is None else as_group(group).factors
+
+
+def passes(group: str | Group | None, shape: tuple[int, int]) -> int:
+    """How many times a series goes through the templates. Shifts cost nothing."""
+    return 1 if group is None else as_group(group).order(shape) // (shape[0] if "shifts" in factors(group) else 1)
+
+
+@dataclass(frozen=True)
+class Designer:
+    """Draws layers for series like `items`, whose usual shape is `shape`."""
+
+    items: Sequence[np.ndarray]
+    shape: tuple[int, int]
+    rng: np.random.Generator
+
+    def network(self, group: str | Group | None, layout: Layout, columns: float) -> Network:
+        """A network with about `columns` features, and fewer under a group that needs many passes."""
+        cyclic, order = "shifts" in factors(group), passes(group, self.shape)
+        blocks = [
+            self.block(difference, cyclic, cells, columns * share * part / (3 * cells * order), RIVALS)
+            for cells, share in ((1, 1 - layout.local), (layout.cells, layout.local))
+            for difference, part in ((False, 1 - layout.differences), (True, layout.differences))
+            if share
+        ]
+        return Network([Concat(*blocks), ROOT], group=group, spread=order > 1)
+
+    def block(self, difference: bool, cyclic: bool, cells: int, width: float, rivals: int = 1) -> list[Layer]:
+        """About `width` templates on the series or on its differences, with a Winner among `rivals` if several."""
+        first = [Difference(padding="circular" if cyclic else "valid")] if difference else []
+        items = [first[0](item[None])[0] for item in self.items] if first else self.items
+        packs = max(2, round(width / (rivals * LANES)))
+        top = max(1, (self.shape[0] - 1) / (TAPS - 1))
+        dilations = (top ** ((np.arange(packs) + self.rng.random()) / packs) + 0.3).astype(int)
+        # Every other pack sees moving means as wide as its dilation, so that noise does not alias into coarse scales.
+        windows = np.where(np.arange(packs) % 2, dilations | 1, 1)
+        scales = sorted(zip(dilations.tolist(), windows.tolist()))
+        templates = self._templates(packs, rivals, keep_level=0 if difference else 0.25)
+        bias = -np.einsum(
+            "wtc,wtc->w", templates, self._patches(items, np.repeat(scales, rivals * LANES, axis=0), cyclic)
         )
-        samples, lengths = np.concatenate(items), np.array([len(item) for item in items])
-        bank = [[self._conv(samples, lengths, int(d), int(c), rng)] for d, c in zip(dilations, counts)]
-        pooling = [GlobalPool()] if self.cells == 1 else [SmoothPool(self.cells, sigma=0), Flatten()]
-        return [*layers, Concat(*bank), Concat([Step()], [Relu()]), *pooling]
+        bias += _JITTER * self.rng.standard_normal(len(bias), np.float32)
 
-    def _conv(
-        self, samples: np.ndarray, lengths: np.ndarray, dilation: int, panels: int, rng: np.random.Generator
-    ) -> Conv:
-        width, channels = panels * PANEL, samples.shape[1]
-        templates = rng.standard_normal((width, TAPS, channels), np.float32)
-        templates -= templates.mean(axis=1, keepdims=True)
-        used = rng.random((panels, channels)).argsort(axis=1) < rng.integers(1, 4, (panels, 1))
-        templates *= used.repeat(PANEL, axis=0)[:, None]
-        templates /= np.linalg.norm(templates, axis=(1, 2), keepdims=True)
-        item = rng.integers(len(lengths), size=width)
-        size = lengths[item, None]
-        at = rng.integers(size) + (np.arange(TAPS) - TAPS // 2) * dilation
-        patches = samples[(np.cumsum(lengths) - lengths)[item, None] + at % size]
-        if self.padding == "same":
-            patches *= ((at >= 0) & (at < size))[..., None]
-        bias = -np.einsum("wtc,wtc->w", templates, patches) + 1e-3 * rng.standard_normal(width, np.float32)
-        return Conv((TAPS,), padding=self.padding, dilation=dilation, templates=templates, bias=bias)
+        bank, end, padding = [], 0, "circular" if cyclic else "same"
+        for (dilation, window), alike in groupby(scales):
+            rows = slice(end, end := end + rivals * LANES * len(list(alike)))
+            mean = [Pool(window, 1, padding=padding, count_padding=cyclic)] if window > 1 else []
+            conv = Conv((TAPS,), padding=padding, dilation=dilation, templates=templates[rows], bias=bias[rows])
+            bank.append([*mean, conv])
+        activations = Concat([Step()], [Relu()], *([[Winner(rivals)]] if rivals > 1 else []))
+        pooling = [GlobalPool()] if cells == 1 else [SmoothPool(cells, sigma=0), Flatten()]
+        return [*first, Concat(*bank), activations, *pooling]
+
+    def _templates(self, packs: int, rivals: int, keep_level: float) -> np.ndarray:
+        """Unit vectors on a few channels each. All but a share `keep_level` of the contests ignore the level."""
+        rng, channels = self.rng, self.shape[1]
+        templates = rng.standard_normal((packs, LANES, rivals, TAPS, channels), np.float32)
+        blind = round(LANES * (1 - keep_level))
+        templates[:, :blind] -= templates[:, :blind].mean(axis=3, keepdims=True)
+        ranks = rng.random((packs, 1, rivals, 1, channels)).argsort(axis=-1)
+        templates *= ranks < rng.integers(1, MOST_MIXED + 1, (packs, 1, 1, 1, 1))
+        templates = templates.reshape(-1, TAPS, channels)
+        return templates / np.sqrt(np.einsum("wtc,wtc->w", templates, templates))[:, None, None]
+
+    def _patches(self, items: Sequence[np.ndarray], scales: np.ndarray, cyclic: bool) -> np.ndarray:
+        """For each row (dilation, window) of `scales`, what a template meets at a random place in a random item."""
+        lengths = np.array([len(item) for item in items])
+        sums = np.cumsum(np.concatenate([np.zeros((1, self.shape[1])), *items]), axis=0)
+        chosen = self.rng.integers(len(items), size=(len(scales), 1))
+        start, length, half = (np.cumsum(lengths) - lengths)[chosen], lengths[chosen], scales[:, 1:] // 2
+        at = self.rng.integers(length) + (np.arange(TAPS) - TAPS // 2) * scales[:, :1]
+        inside = cyclic | ((at >= 0) & (at < length))
+        at %= length
+        low, high = np.maximum(at - half, 0), np.minimum(at + half + 1, length)
+        return ((sums[start + high] - sums[start + low]) * (inside / (high - low))[..., None]).astype(np.float32)

@@ -10,6 +10,7 @@ from hkm.features.plan import Plan, plan
 from hkm.layers import Network
 from hkm.layers.groups import as_group
 from hkm.runtime.errors import InputError
+from hkm.runtime.tiles import stack_tiles
 
 
 class SeriesFeatures:
@@ -30,6 +31,11 @@ class SeriesFeatures:
             rows = np.flatnonzero(lengths == length)
             out[rows] = self._of_one_length(np.stack([items[row] for row in rows]))
         return out
+
+    def map(self, items: Batch) -> np.ndarray:
+        """The same, in tiles."""
+        rows = int(np.clip(4e7 // (self.width * self.shape[0]), 1, 128))
+        return stack_tiles(lambda span: self(items[span]), (len(items), self.width), rows)
 
     def _of_one_length(self, batch: np.ndarray) -> np.ndarray:
         length = batch.shape[1]

@@ -1,10 +1,11 @@
 """Series as people have them, and what is done to them before the network: gaps filled, levels and scales removed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from hkm.layers import Group
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
@@ -33,6 +34,7 @@ class Series:
             self.items = X if X.ndim == 3 else X[..., None]
         else:
             self.items = [_item(item, f"Series {row}") for row, item in enumerate(X)]
+        self.samples = sum(map(len, self.items)) if isinstance(self.items, list) else self.items[..., 0].size
         self.channels = self.items[0].shape[1]
         for row, item in enumerate(self.items if isinstance(self.items, list) else ()):
             if item.shape[1] != self.channels:
@@ -95,6 +97,15 @@ class SeriesIntake:
     @property
     def shape(self) -> tuple[int, int]:
         return self.length, len(self.scale) if self.mixing is None else self.mixing.shape[1]
+
+    def under(self, group: Group) -> "SeriesIntake":
+        """An intake that commutes with `group`."""
+        offset, scale = self.offset, self.scale
+        if "negate" in group.factors and offset is not None:
+            offset = np.zeros_like(offset) if np.all(np.abs(offset) < 100 * scale) else None
+        if group.name is None:  # it may mix the channels and change a series' mean
+            offset, scale = np.zeros_like(scale), np.full_like(scale, scale.mean())
+        return replace(self, offset=offset, scale=scale, cyclic="shifts" in group.factors)
 
     def __call__(self, item: np.ndarray) -> np.ndarray:
         """A float64 series, which is overwritten, as the network sees it."""
@@ -182,6 +193,8 @@ def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     within = _medians(np.array(deviations), np.array(deviations) > 1e-13 * np.abs(levels))
     between = _means(np.abs(levels - offset))
     scale = np.where(within > 0, within, np.where(between > 1e-13 * np.abs(offset), between, 1.0))
+    if np.all(np.abs(_means(levels)) < (within + between) / 2):  # near enough, and it keeps negation a symmetry
+        offset = np.zeros_like(offset)
     intake = SeriesIntake(max(LEAST_LENGTH, int(np.median(lengths))), offset, scale)
     if series.channels > MOST_CHANNELS:
         intake = SeriesIntake(intake.length, offset, scale, _components(series, rows, intake))

@@ -146,7 +146,7 @@ class _Planner:
         for _ in layers[1:]:
             self.waiting.popleft()
         scan = Scan(layers, self.shape)
-        self._add(scan, scan.shape, scratch=scan.margin * scan.channels)
+        self._add(scan, scan.shape, scratch=3 * scan.bank.bias.size * prod(scan.shape[:-1]))
         self.length = _FREE if self.length == _PASSED else self.length
 
     def _pooling(self, layer: Pooling) -> None:

@@ -1,82 +1,115 @@
-"""The fast step for signals: convolutions at many dilations, steps and ramps, and box means, at any length."""
+"""The fast step for signals: convolutions at many scales, steps, ramps and winners, and box means, at any length."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from hkm.features import scan_loops
-from hkm.features.patches import pad
-from hkm.layers import Concat, Conv, GlobalPool, Relu, SmoothPool, Step
-from hkm.layers.base import Layer, Shape
-from hkm.layers.windows import Axis
+from hkm.features import scan_loops as loops
+from hkm.layers import Concat, Conv, GlobalPool, Pool, Relu, SmoothPool, Step, Winner
+from hkm.layers.base import Layer, Shape, chain_shape
 from hkm.runtime.gemm import aligned
 from hkm.runtime.simd import VECTOR_BYTES
 
-PANEL = VECTOR_BYTES // 4  # templates that go together; a tap at which all of them are zero costs nothing
+LANES = VECTOR_BYTES // 4
 
-_ACTIVATIONS = (Step(), Relu())
+_EDGES = {"same": loops.ZERO, "circular": loops.CIRCULAR, "reflect": loops.REFLECT}
+_ONE = (1, (1,))
+_SUMMED_AT_ONCE = 1 << 13  # positions; longer sums go on in float64
 
 
 def scans(layers: Sequence[Layer], shape: Shape) -> bool:
-    """Whether `Scan` can do these three layers: a bank of templates, activations and a pooling."""
+    """Whether `Scan` can do these three layers: convolutions, activations and a pooling.
+
+    Each of the first two may be a Concat of several, and a convolution in one may follow a moving mean.
+    """
     if len(layers) != 3 or len(shape) != 2:
         return False
-    bank, activations, pooling = _side_by_side(layers[0]), _side_by_side(layers[1]), layers[2]
+    bank, activations, pooling = _branches(layers[0]), _branches(layers[1]), layers[2]
+    rivals = {layer.size for branch in activations for layer in branch if isinstance(layer, Winner)}
     return (
-        all(isinstance(conv, Conv) and conv.stride in (1, (1,)) for conv in bank)
-        and {conv.padding for conv in bank} in ({"same"}, {"circular"}, {"reflect"})
-        and all(activation in _ACTIVATIONS for activation in activations)
-        and (pooling == GlobalPool() or (isinstance(pooling, SmoothPool) and pooling.sigma == 0))
+        (pooling == GlobalPool() or (isinstance(pooling, SmoothPool) and pooling.sigma == 0))
+        and all(len(branch) == 1 and _plane(branch[0]) is not None for branch in activations)
+        and len(rivals) <= 1
+        and all(_is_filter(branch, max(rivals, default=1)) for branch in bank)
+        and len({layer.padding for branch in bank for layer in branch}) == 1
     )
 
 
-def _side_by_side(layer: Layer) -> list[Any]:
-    """The layers of a Concat that has one in each branch; or just the layer."""
-    if isinstance(layer, Concat) and all(len(branch) == 1 for branch in layer.branches):
-        return [only for (only,) in layer.branches]
-    return [layer]
+def _branches(layer: Layer) -> Sequence[Sequence[Any]]:
+    return layer.branches if isinstance(layer, Concat) else [[layer]]
+
+
+def _plane(activation: Layer) -> int | None:
+    return 2 if isinstance(activation, Winner) else {Step(): 0, Relu(): 1}.get(activation)
+
+
+def _is_filter(branch: Sequence[Layer], rivals: int) -> bool:
+    match branch:
+        case [Conv() as conv]:
+            return conv.stride in _ONE and conv.padding in _EDGES and len(conv.templates) % rivals == 0
+        case [Pool(mode="mean") as mean, Conv() as conv]:
+            counts_zeros = mean.count_padding and mean.padding == "same"
+            return mean.stride in _ONE and _only(mean.size) % 2 == 1 and not counts_zeros and _is_filter([conv], rivals)
+    return False
+
+
+def _only(size: int | tuple[int, ...]) -> int:
+    return size if isinstance(size, int) else size[0]
 
 
 class Scan:
-    """Three layers that `scans` accepts. Only the channels of `shape` bind it: a batch may have any length."""
+    """Three layers that `scans` accepts. Only the channels of `shape` bind it: a batch may have any length.
+
+    Sixteen templates go together: neighbours, or under a Winner those with the same place in sixteen neighbouring
+    contests. A tap at which all of them are zero costs nothing.
+    """
 
     def __init__(self, layers: Sequence[Layer], shape: Shape) -> None:
-        bank = _side_by_side(layers[0])
-        axes = [conv.axes(shape)[0] for conv in bank]
-        self.channels, self.edge = shape[1], axes[0].edge
-        self.before = max(axis.before for axis in axes)
-        self.margin = self.before + max((axis.size - 1) * axis.dilation - axis.before for axis in axes)
-        self.planes = [_ACTIVATIONS.index(activation) for activation in _side_by_side(layers[1])]
-        self.shape = layers[2].output_shape((shape[0], len(self.planes) * sum(len(c.templates) for c in bank)), 0)
-        counts, taps, weights, bias, real = map(np.concatenate, zip(*map(self._panels, bank, axes)))
-        self.firsts, self.taps = np.concatenate([[0], np.cumsum(counts)]), taps
-        self.weights, self.bias = aligned(weights.shape), bias
-        self.weights[:] = weights
-        self.columns = None if real.all() else np.flatnonzero(real)
+        filters, activations = _branches(layers[0]), [layer for (layer,) in _branches(layers[1])]
+        self.shape, self.channels = chain_shape(layers, shape, 0), shape[1]
+        rivals = max((layer.size for layer in activations if isinstance(layer, Winner)), default=1)
+        convs, parts, panels = [], [], 0
+        for *mean, conv in filters:
+            reach = (_only(conv.size) - 1) * _only(conv.dilation)
+            parts.append(self._panels(conv, rivals, panels))
+            first, panels = panels, panels + len(parts[-1][0])
+            convs.append((_only(mean[0].size) // 2 if mean else 0, reach // 2, reach - reach // 2, first, panels))
+        counts, taps, weights, bias, lanes = map(np.concatenate, zip(*parts))
+        firsts, edge = np.concatenate([[0], np.cumsum(counts)]), _EDGES[filters[0][-1].padding]
+        self.bank = loops.Bank(np.array(convs), firsts, taps, aligned(weights.shape), bias, rivals, edge)
+        self.bank.weights[:] = weights
+        self.margin = max(before + after for _, before, after, _, _ in convs) + loops.OVERRUN
+        self.columns = np.concatenate([lanes + _plane(layer) * bias.size for layer in activations])
 
-    def _panels(self, conv: Conv, axis: Axis) -> tuple[np.ndarray, ...]:
-        """For each panel its number of taps; their offsets and weights; biases; and which lanes hold a template."""
-        width = len(conv.templates)
-        padded = np.zeros((-(-width // PANEL) * PANEL, 1 + axis.size * self.channels), np.float32)
-        padded[:width, 0] = 0 if conv.bias is None else conv.bias
-        padded[:width, 1:] = np.reshape(conv.templates, (width, -1))
-        panels = padded[:, 1:].reshape(-1, PANEL, axis.size * self.channels).swapaxes(1, 2)
-        used = panels.any(axis=2)
+    def _panels(self, conv: Conv, rivals: int, first: int) -> tuple[np.ndarray, ...]:
+        """For each panel its number of taps; their offsets and weights; the biases; and each template's lane."""
+        width, depth, pack = len(conv.templates), _only(conv.size) * self.channels, rivals * LANES
+        rows = np.zeros((-(-width // pack) * pack, 1 + depth), np.float32)
+        rows[:width, 0] = 0 if conv.bias is None else conv.bias
+        rows[:width, 1:] = np.reshape(conv.templates, (width, depth))
+        panels = rows.reshape(-1, LANES, rivals, 1 + depth).transpose(0, 2, 3, 1).reshape(-1, 1 + depth, LANES)
+        lanes = first * LANES + np.arange(len(rows)).reshape(-1, rivals, LANES).swapaxes(1, 2).ravel()[:width]
+        used = panels[:, 1:].any(axis=2)
         sample, channel = np.divmod(np.nonzero(used)[1], self.channels)
-        taps = (sample * axis.dilation + self.before - axis.before) * self.channels + channel
-        return used.sum(axis=1), taps, panels[used], padded[:, 0], np.arange(len(padded)) < width
+        taps = sample * _only(conv.dilation) * self.channels + channel
+        return used.sum(axis=1), taps, panels[:, 1:][used], np.ascontiguousarray(panels[:, 0]), lanes
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         count, length, _ = batch.shape
         parts = self.shape[0] if len(self.shape) > 1 else 1
-        edges = np.arange(parts + 1) * length
-        cells = np.stack([edges[:-1] // parts, -(-edges[1:] // parts)], axis=1)
-        span = Axis(length, 1, 1, 1, self.before, length + self.margin + scan_loops.OVERRUN, self.edge)
-        items = np.require(pad(batch, [span]), np.float32, ["C", "W"]).reshape(count, -1)
-        out = np.zeros((count, parts, 2, len(self.bias)), np.float32)
-        responses = aligned(scan_loops.RUN * PANEL)
-        scan_loops.scan(items, self.channels, cells, self.firsts, self.taps, self.weights, self.bias, responses, out)
-        out /= np.float32(cells[:, 1] - cells[:, 0])[:, None, None]
-        out = out if self.planes == [0, 1] else out[:, :, self.planes]
-        return (out if self.columns is None else out[..., self.columns]).reshape(count, *self.shape)
+        cells = [(part * length // parts, -(-(part + 1) * length // parts)) for part in range(parts)]
+        pieces = [
+            [(at, min(at + _SUMMED_AT_ONCE, end)) for at in range(low, end, _SUMMED_AT_ONCE)] for low, end in cells
+        ]
+        ranges = np.array([piece for cell in pieces for piece in cell], np.intp)
+        sums = np.zeros((count, len(ranges), 3, self.bank.bias.size), np.float32)
+        padded = np.empty((length + self.margin) * self.channels, np.float32)
+        responses = aligned((1 + self.bank.rivals) * loops.RUN * LANES)
+        loops.scan(np.require(batch, np.float32, ["C", "W"]), ranges, self.bank, padded, responses, sums)
+        if len(ranges) > parts:
+            starts = np.cumsum([0, *map(len, pieces[:-1])])
+            sums = np.add.reduceat(sums, starts, axis=1, dtype=np.float64).astype(np.float32)
+        out = sums.reshape(count, parts, -1).take(self.columns, axis=2)
+        out /= np.array([[end - low] for low, end in cells], np.float32)
+        return out.reshape(count, *self.shape)

@@ -1,58 +1,111 @@
 """The fused loop for signals: a vector holds 16 templates, and the samples are read in place, with no patches.
 
-Every position goes through the same arithmetic, so a shifted signal gives the same responses to the last bit.
+Every position goes through the same arithmetic, so a shifted signal gives the same responses.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from hkm.runtime.jit import jit
 from hkm.runtime.simd import lanes, load, maximum, splat, store, where_above
 
-RUN = 128  # positions whose responses are held at a time
+ZERO, CIRCULAR, REFLECT = range(3)
+RUN = 32  # positions whose responses are held at a time
 OVERRUN = 3  # positions that are read past the end of a run
+
+
+class Bank(NamedTuple):
+    """Convolutions, as panels of 16 templates. `rivals` panels in a row make a pack, and compete lane by lane."""
+
+    convs: np.ndarray  # (convs, 5): half the smoothing window, padding before and after, first and last + 1 panel
+    firsts: np.ndarray  # (panels + 1,) where each panel's taps start
+    taps: np.ndarray  # offsets into the padded signal, at position 0
+    weights: np.ndarray  # (taps, 16)
+    bias: np.ndarray  # (panels, 16)
+    rivals: int
+    edge: int
 
 
 @jit(reorder=False)
 def scan(
-    items: np.ndarray,
-    channels: int,
-    cells: np.ndarray,
-    firsts: np.ndarray,
-    taps: np.ndarray,
-    weights: np.ndarray,
-    bias: np.ndarray,
-    responses: np.ndarray,
-    out: np.ndarray,
+    items: np.ndarray, cells: np.ndarray, bank: Bank, padded: np.ndarray, responses: np.ndarray, out: np.ndarray
 ) -> None:
-    """Add the sums of steps and of ramps to `out` (n, cells, 2, templates).
-
-    `items` is (n, padded samples), and `cells` lists ranges of positions. Panel p has the rows firsts[p] to
-    firsts[p + 1] of `weights`, and `taps` tells where the samples for those rows lie when the position is 0.
-    """
-    step, zero, width = lanes(out), splat(out, 0), out.shape[3]
+    """For each range of positions in `cells`, add the sums of steps, ramps and wins to `out` (n, cells, 3, lanes)."""
+    step, zero, width, channels = lanes(out), splat(out, 0), out.shape[3], items.shape[2]
+    convs, firsts, taps, weights, bias, rivals, edge = bank
     for item in range(len(items)):
-        for cell in range(len(cells)):
-            for start in range(cells[cell, 0], cells[cell, 1], RUN):
-                size = min(RUN, cells[cell, 1] - start)
-                for panel in range(len(firsts) - 1):
-                    for row in range(0, size, 4):
-                        a = b = c = d = load(bias, panel * step)
-                        for tap in range(firsts[panel], firsts[panel + 1]):
-                            weight = load(weights, tap * step)
-                            at = (start + row) * channels + taps[np.uintp(tap)]
-                            a += weight * items[item, np.uintp(at)]
-                            b += weight * items[item, np.uintp(at + channels)]
-                            c += weight * items[item, np.uintp(at + 2 * channels)]
-                            d += weight * items[item, np.uintp(at + 3 * channels)]
-                        store(responses, row * step, a)
-                        store(responses, (row + 1) * step, b)
-                        store(responses, (row + 2) * step, c)
-                        store(responses, (row + 3) * step, d)
-                    steps = ramps = zero
-                    for row in range(size):
-                        response = load(responses, row * step)
-                        steps += where_above(response, zero, 1, zero)
-                        ramps += maximum(zero, response)
-                    at = (item * len(cells) + cell) * 2 * width + panel * step
-                    store(out, at, load(out, at) + steps)
-                    store(out, at + width, load(out, at + width) + ramps)
+        for conv in range(len(convs)):
+            _prepare(items, item, convs[conv, 0], convs[conv, 1], convs[conv, 2] + OVERRUN, edge, padded)
+            for cell in range(len(cells)):
+                for start in range(cells[cell, 0], cells[cell, 1], RUN):
+                    size = min(RUN, cells[cell, 1] - start)
+                    for pack in range(convs[conv, 3], convs[conv, 4], rivals):
+                        for row in range(RUN):  # the first rows hold the largest response among the rivals
+                            store(responses, row * step, splat(out, -np.inf))
+                        for panel in range(pack, pack + rivals):
+                            own = (1 + panel - pack) * RUN * step
+                            for row in range(0, size, 4):
+                                a = b = c = d = load(bias, panel * step)
+                                for tap in range(firsts[panel], firsts[panel + 1]):
+                                    weight = load(weights, tap * step)
+                                    at = (start + row) * channels + taps[np.uintp(tap)]
+                                    a += weight * padded[np.uintp(at)]
+                                    b += weight * padded[np.uintp(at + channels)]
+                                    c += weight * padded[np.uintp(at + 2 * channels)]
+                                    d += weight * padded[np.uintp(at + 3 * channels)]
+                                at = row * step
+                                store(responses, own + at, a)
+                                store(responses, own + at + step, b)
+                                store(responses, own + at + 2 * step, c)
+                                store(responses, own + at + 3 * step, d)
+                                store(responses, at, maximum(a, load(responses, at)))
+                                store(responses, at + step, maximum(b, load(responses, at + step)))
+                                store(responses, at + 2 * step, maximum(c, load(responses, at + 2 * step)))
+                                store(responses, at + 3 * step, maximum(d, load(responses, at + 3 * step)))
+                        for panel in range(pack, pack + rivals):
+                            own = (1 + panel - pack) * RUN * step
+                            steps = ramps = wins = zero
+                            for row in range(size):
+                                response = load(responses, own + row * step)
+                                steps += where_above(response, zero, 1, zero)
+                                ramps += maximum(response, zero)
+                                wins += where_above(load(responses, row * step), response, zero, 1)
+                            at = (item * len(cells) + cell) * 3 * width + panel * step
+                            store(out, at, load(out, at) + steps)
+                            store(out, at + width, load(out, at + width) + ramps)
+                            store(out, at + 2 * width, load(out, at + 2 * width) + wins)
+
+
+@jit(reorder=False)
+def _prepare(items: np.ndarray, item: int, half: int, before: int, after: int, edge: int, padded: np.ndarray) -> None:
+    """Write the item's moving means over 2 * half + 1 samples, and their padding."""
+    _, length, channels = items.shape
+    for channel in range(channels):
+        total, count = 0.0, 0
+        for at in range(-2 * half, length):
+            entering, leaving = _source(at + half, length, edge), _source(at - half, length, edge)
+            if entering >= 0:
+                total += items[item, entering, channel]
+                count += 1
+            if at >= 0:
+                padded[(before + at) * channels + channel] = total / count
+                if leaving >= 0:
+                    total -= items[item, leaving, channel]
+                    count -= 1
+        for place in range(before + after):
+            at = place if place < before else place + length
+            source = _source(at - before, length, edge)
+            padded[at * channels + channel] = padded[(before + source) * channels + channel] if source >= 0 else 0
+
+
+@jit(reorder=False, inline=True)
+def _source(at: int, length: int, edge: int) -> int:
+    """The sample that stands at a position inside or outside the signal; -1 for a padding zero."""
+    if 0 <= at < length:
+        return at
+    if edge == ZERO:
+        return -1
+    period = length if edge == CIRCULAR else max(2 * length - 2, 1)
+    phase = at % period
+    return phase if phase < length else period - phase

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from hkm.layers import Dense, Difference, Flatten, GlobalPool, Group, Network
+from hkm.layers import Dense, Difference, Flatten, GlobalPool, Group, Network, Pool
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Windowed
@@ -34,7 +34,7 @@ def _layer_response(layer: Layer) -> int:
         return responses.pop() if len(responses) == 1 else _NEITHER
     if isinstance(layer, GlobalPool):
         return _INVARIANT
-    if isinstance(layer, Windowed | Difference):
+    if isinstance(layer, Windowed | Pool | Difference):
         follows = layer.padding == "circular" and getattr(layer, "stride", 1) in (1, (1,))
     else:
         follows = isinstance(layer, Dense | PlainLayer) and not isinstance(layer, Flatten)

@@ -1,7 +1,7 @@
 """Networks as values: frozen layers that print, compare, report shapes and round-trip through JSON."""
 
 from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
-from hkm.layers.channels import Normalize, Ramps, Root
+from hkm.layers.channels import Normalize, Ramps, Root, Winner
 from hkm.layers.groups import Group
 from hkm.layers.linear import Conv, Dense, PatchNorm
 from hkm.layers.modes import Mex, Softmax
@@ -42,5 +42,6 @@ __all__ = [
     "Softmax",
     "Step",
     "Tanh",
+    "Winner",
     "myrtle",
 ]

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY
 import numpy as np
 
 from hkm.layers.base import PlainLayer, Shape
-from hkm.runtime.errors import check_number
+from hkm.runtime.errors import InputError, check_count, check_number
 from hkm.runtime.values import value
 
 
@@ -40,6 +40,25 @@ class Ramps(PlainLayer):
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return np.maximum(np.concatenate([batch, -batch], axis=-1) - self.threshold * _root_mean_square(batch), 0)
+
+
+@value
+class Winner(PlainLayer):
+    """Let each `size` channels in a row compete: 1 for the largest, and for any that tie with it; 0 for the rest."""
+
+    size: int
+
+    def __post_init__(self) -> None:
+        self._set(size=check_count("size", self.size, least=2))
+
+    def output_shape(self, shape: Shape, width: int) -> Shape:
+        if shape[-1] % self.size:
+            raise InputError(f"{self!r} needs a multiple of {self.size} channels, but its input has {shape[-1]}.")
+        return shape
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        rivals = batch.reshape(-1, self.size)
+        return (rivals == rivals.max(axis=1, keepdims=True)).astype(batch.dtype).reshape(batch.shape)
 
 
 @value

@@ -14,6 +14,8 @@ from hkm.runtime.codec import decode, encode
 from hkm.runtime.errors import InputError, check_count
 from hkm.runtime.values import Value, value
 
+_LINE = 180  # characters up to which a branch is printed on one line
+
 
 @value
 class Network(Value):
@@ -153,5 +155,8 @@ def _lines(layers: Sequence[Layer], indent: str) -> Iterator[str]:
             continue
         yield f"{indent}{type(layer).__name__}("
         for branch in layer.branches:
+            if len(line := f"{indent}    {list(branch)!r},") <= _LINE:
+                yield line
+                continue
             yield from (f"{indent}    [", *_lines(branch, indent + 8 * " "), f"{indent}    ],")
         yield f"{indent}),"

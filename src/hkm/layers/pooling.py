@@ -132,10 +132,16 @@ class SmoothPool(Pooling):
 
 @value
 class Flatten(PlainLayer):
-    """Lay all positions and channels out as one vector, with the channels varying fastest."""
+    """Lay all positions and channels out as one vector, with the channels varying fastest.
+
+    With `channels_first` the positions vary fastest, as in PyTorch.
+    """
+
+    _: KW_ONLY
+    channels_first: bool = False
 
     def output_shape(self, shape: Shape, width: int) -> Shape:
         return (prod(shape),)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        return batch.reshape(len(batch), -1)
+        return (np.moveaxis(batch, -1, 1) if self.channels_first else batch).reshape(len(batch), -1)
