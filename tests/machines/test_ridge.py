@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import hkm
 from hkm.kernels import Gaussian, Laplace
-from hkm.machines import dual, nystrom, primal, ridge
+from hkm.machines import dual, nystrom, primal, ridge, spectral
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram, ridge_from_kernel
 from hkm.machines.task import Task
 from hkm.runtime.source import Mapped
@@ -34,16 +34,15 @@ def held_out(task, solution):
 @pytest.mark.parametrize("grouped", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-8), (np.float32, 2e-3)])
 @pytest.mark.parametrize("method", ["spectral", "cholesky", "primal", "wide"])
-def test_closed_form_equals_refitting_without_each_row_or_group(method, dtype, tolerance, grouped, monkeypatch):
+def test_closed_form_equals_refitting_without_each_row_or_group(method, dtype, tolerance, grouped):
     X, task = problem(60, 90 if method == "wide" else 4, dtype=dtype, grouped=grouped)
     if method in ("primal", "wide"):
         K = X.astype(float) @ X.astype(float).T
         solution = ridge_from_features(X, task, 0.7)
         fitted = solution.predict(X)
     else:
-        monkeypatch.setattr(ridge, "SPECTRAL_MOST", 1000 if method == "spectral" else 10)
         K = laplace(X, X)
-        solution = ridge_from_gram(K.astype(dtype), task, 0.7)
+        solution = (spectral.solve_dual if method == "spectral" else ridge_from_gram)(K.astype(dtype), task, 0.7)
         fitted = solution.predict(K)
     coef, intercept = kernel_ridge(K, task.targets, task.weights, 0.7)
     np.testing.assert_allclose(fitted, K @ coef + intercept, atol=tolerance, rtol=0)

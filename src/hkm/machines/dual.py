@@ -38,8 +38,8 @@ def solve_closed(K: np.ndarray, task: Task, alpha: float | None, seed: int) -> S
         return Solution(coef, mean + offset, alpha, LeftOut(np.arange(len(task)), scores), task.loss(scores), "direct")
 
     if alpha is None:
-        start = _pilot(lambda rows: K[np.ix_(rows, rows)], task, min(len(task) // 3, 1000), seed)
-        alpha = descend(lambda alpha: solve(alpha).loss, start, _least_alpha(system.diagonal, task))
+        start = _pilot(lambda rows: K[np.ix_(rows, rows)], task, min(len(task) // 4, 1000), seed)
+        alpha = descend(lambda alpha: solve(alpha).loss, start, least_alpha(system.diagonal, task))
     return solve(alpha)
 
 
@@ -109,7 +109,7 @@ class _HoldOut:
             return held.loss(scores + offset), scores + offset, state.X.copy(), state.B - residual
 
         if alpha is None:
-            alpha = descend(lambda alpha: trial(alpha)[0], start, _least_alpha(self.inverse.diagonal, self.task))
+            alpha = descend(lambda alpha: trial(alpha)[0], start, least_alpha(self.inverse.diagonal, self.task))
         loss, scores, state.X, product = trial(alpha)
         state.set_system(state.B, product)
         intercept, converged = self._fit(alpha, len(self.task), tolerance_for(self.inverse.diagonal.dtype))
@@ -164,5 +164,6 @@ def _pilot(gram: Gram, task: Task, size: int, seed: int) -> float:
     return spectral.pilot_penalty(gram(rows), task[rows])
 
 
-def _least_alpha(diagonal: np.ndarray, task: Task) -> float:
+def least_alpha(diagonal: np.ndarray, task: Task) -> float:
+    """The least penalty that a factor in the precision of the kernel's `diagonal` can honour."""
     return float(np.median(least_ridge(diagonal, diagonal.dtype) * task.row_weights))

@@ -26,6 +26,7 @@ from hkm.runtime.tiles import spans
 SPECTRAL_MOST = 1200
 CLOSED_FORM_MOST = 5000
 MOST_AUTO_CENTERS = 6000
+_FEW_ROWS = 400  # up to here one eigendecomposition costs no more than a factor for each penalty tried
 _NARROW = 128  # features so few that float64 costs nothing
 _DEAR_PRODUCT = 3e11  # operations in a product with the kernel matrix, past which it is not worth repeating
 
@@ -93,11 +94,18 @@ def _solve_gram(
     gram: Callable[[np.ndarray | None], np.ndarray], itemsize: int, task: Task, alpha: float | None, seed: int
 ) -> Solution:
     room = current().memory / len(task) ** 2
-    if len(task) <= SPECTRAL_MOST and room >= 32:
-        return spectral.solve_dual(gram(None), task, alpha)
-    if len(task) <= CLOSED_FORM_MOST and room >= 4 * itemsize:
-        return dual.solve_closed(gram(None), task, alpha, seed)
-    return dual.solve_direct(gram, task, alpha, seed)
+    if len(task) > CLOSED_FORM_MOST or room < 4 * itemsize:
+        return dual.solve_direct(gram, task, alpha, seed)
+    K = gram(None)
+    if len(task) > SPECTRAL_MOST or room < 32:
+        return dual.solve_closed(K, task, alpha, seed)
+    # Factors are several times quicker, but only the spectrum can drop the directions that are lost in rounding.
+    safe = 30 * dual.least_alpha(K.diagonal(), task)
+    if len(task) > _FEW_ROWS if alpha is None else alpha >= safe:
+        with suppress(InputError):
+            if (solution := dual.solve_closed(K, task, alpha, seed)).alpha >= safe:
+                return solution
+    return spectral.solve_dual(K, task, alpha)
 
 
 def _part(K: np.ndarray, rows: np.ndarray | None) -> np.ndarray:
