@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from hkm.layers.network import Network
 from hkm.runtime.arrays import float_array
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import spans
 
 _MOST_KEPT = 16
 
@@ -67,6 +67,10 @@ class _Orbits:
             yield self.prepare(self.items, element)
 
 
+def _prepare_copy(kernel: Kernel, group: Group, given: Shape, items: np.ndarray, element: int) -> Any:
+    return kernel.prepare(np.ascontiguousarray(group.act(items, element)).reshape(len(items), *given))
+
+
 @stored
 class GroupAverage(Kernel):
     """The mean of k(g x, h y) over all g and h in `group`: invariant in each input, for any kernel.
@@ -88,10 +92,7 @@ class GroupAverage(Kernel):
         kernel, group, X = check_kernel(self.kernel), as_group(self.group), float_array("X", X)
         shape = self._item_shape(X.shape, group)
         order, items = group.order(shape), X.reshape(len(X), *shape)
-
-        def prepare(batch: np.ndarray, element: int) -> Any:
-            return kernel.prepare(np.ascontiguousarray(group.act(batch, element)).reshape(len(batch), *X.shape[1:]))
-
+        prepare = partial(_prepare_copy, kernel, group, X.shape[1:])
         if (pooled := prepare_pooled(kernel, items, group)) is not None:
             return _Orbits(items, Rows((pooled,)), 1, prepare, True, shape)
         kept = Rows(tuple(prepare(items, element) for element in range(order if order <= _MOST_KEPT else 1)))
@@ -148,8 +149,7 @@ class Normalized(Kernel):
 
     def prepare(self, X: Any) -> Rows:
         A = check_kernel(self.kernel).prepare(X)
-        tiles = spans(len(A), max(self.kernel.tile_size(A), 16))
-        diagonal = np.concatenate(list(map_tiles(lambda span: self.kernel.block_diag(A[span]), tiles)))
+        diagonal = self.kernel.diagonal(A)
         return Rows((A, np.sqrt(np.where(diagonal > 0, diagonal, np.inf))))
 
     def block(self, A: Rows, B: Rows) -> np.ndarray:

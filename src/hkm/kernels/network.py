@@ -1,6 +1,5 @@
 """The kernel of a network at infinite width."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,13 +9,14 @@ from hkm.kernels.averaging import GroupAverage, block_pairs, preserved
 from hkm.kernels.base import Kernel
 from hkm.kernels.exact.recursion import recursion
 from hkm.kernels.exact.symmetry import preserves
+from hkm.kernels.tiling import TileWork, Tiling, part
 from hkm.layers.base import Shape
 from hkm.layers.groups import Group
 from hkm.layers.network import Network, check_network
 from hkm.runtime.arrays import float_array
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import map_tiles
 
 KINDS = ("nngp", "ntk")
 
@@ -70,7 +70,7 @@ class NetworkKernel(Kernel):
     def both(self, X: Any, Y: Any = None) -> Kernels:
         """The matrices of both kinds, from one pass."""
         A, B = self.prepare_for(X, ntk=True), None if Y is None else self.prepare_for(Y, ntk=True)
-        return Kernels(**self._matrices(A, B, KINDS, "Kernel"))
+        return Kernels(*self._matrices(A, B, KINDS, "Kernel"))
 
     def prepare(self, X: Any) -> Inputs:
         return self.prepare_for(X, ntk=check_choice("kind", self.kind, KINDS) == "ntk")
@@ -78,6 +78,11 @@ class NetworkKernel(Kernel):
     def prepare_for(self, X: Any, *, ntk: bool) -> Inputs:
         """Inputs with their own variances, ready for the NNGP kernel and, with `ntk`, for both."""
         network, dtype = check_network(self.network), _check_dtype(self.dtype)
+        if network.spread:
+            raise InputError(
+                "A network with spread=True has no exact kernel: a deviation over the group is not linear, as the "
+                "mean is. Leave spread out, or use hkm.NetworkFeatures, which computes it at a finite width."
+            )
         X = float_array("X", X, dtype=dtype)
         shape = network.item_shape(X.shape, self.input_shape)
         plain = recursion(tuple(network.layers), shape, dtype, ntk)
@@ -100,33 +105,17 @@ class NetworkKernel(Kernel):
         return A.engine.tile_size(A.prepared)
 
     def matrix(self, A: Inputs, B: Inputs | None = None, *, label: str | None = "Kernel") -> np.ndarray:
-        return self._matrices(A, B, (self.kind,), label)[self.kind]
+        return self._matrices(A, B, (self.kind,), label)[0]
 
-    def _matrices(self, A: Inputs, B: Inputs | None, kinds: tuple[str, ...], label: str | None) -> dict[str, Any]:
-        matrices = {kind: np.empty((len(A), len(A if B is None else B)), self.dtype) for kind in kinds}
-        self.fill(matrices, A, B, label=label)
+    def _matrices(self, A: Inputs, B: Inputs | None, kinds: tuple[str, ...], label: str | None) -> np.ndarray:
+        other = A if B is None else B
+        tiling = Tiling(len(A), len(other), self.tile_size(A), symmetric=B is None)
+        matrices = np.empty((len(kinds), len(A), len(other)), self.dtype)
+        work, numbers = TileWork(A, other, tiling, kinds), range(len(tiling))
+        for number, block in enumerate(map_tiles(work, numbers, label=label, tile_bytes=A.scratch_bytes)):
+            for rows, columns, piece in tiling.pieces(number, block):
+                matrices[:, rows, columns] = piece
         return matrices
-
-    def fill(self, matrices: Mapping[str, Any], A: Inputs, B: Inputs | None, *, label: str | None) -> None:
-        """Write the matrix of each kind, a tile at a time, to anything that takes slices."""
-        side, other = self.tile_size(A), A if B is None else B
-        row_spans, column_spans = spans(len(A), side), spans(len(other), side)
-        # Tiles are numbered, not listed: there can be many millions.
-        counts = len(column_spans) - np.arange(len(row_spans)) * (B is None)
-        ends = np.cumsum(counts)
-
-        def work(number: int) -> tuple[slice, slice, np.ndarray]:
-            row = int(np.searchsorted(ends, number, side="right"))
-            rows, columns = row_spans[row], column_spans[number - ends[row]]
-            if B is None and rows == columns:
-                return rows, columns, A.engine.self_block(A.prepared[rows])
-            return rows, columns, A.engine.block(*A[rows].against(other[columns]))
-
-        for rows, columns, block in map_tiles(work, range(ends[-1]), label=label, tile_bytes=A.scratch_bytes):
-            for kind, matrix in matrices.items():
-                matrix[rows, columns] = part = _part(block, kind)
-                if B is None and rows != columns:
-                    matrix[columns, rows] = part.T
 
 
 @preserved.register
@@ -140,7 +129,7 @@ def _(kernel: NetworkKernel, A: Any, B: Any) -> np.ndarray:
 
 
 def _part(entries: np.ndarray, kind: str) -> np.ndarray:
-    return np.ascontiguousarray(entries.imag if kind == "ntk" else entries.real)
+    return np.ascontiguousarray(part(entries, kind))
 
 
 def _check_dtype(given: Any) -> np.dtype:

@@ -18,7 +18,7 @@ from hkm.layers.channels import Normalize
 from hkm.runtime import simd
 from hkm.runtime.simd import absolute, by_precision, inlined, maximum, minimum, polynomial, where_above
 
-NONE, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(7)
+NONE, RELU, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(8)
 
 _KINDS = {Relu: RAMP, Abs: RAMP, Step: JUMP, Sign: JUMP, Erf: ERFS, Tanh: ERFS, Sigmoid: ERFS, Gelu: GELU}
 _KINDS |= {Cos: WAVE, Rbf: WAVE}
@@ -30,7 +30,9 @@ def has_dual(layer: Layer) -> bool:
 
 def kind(layer: Layer | None) -> int:
     """Which formula serves the layer."""
-    return NONE if layer is None else SPHERE if isinstance(layer, Normalize) else _KINDS[type(layer)]
+    if layer is None or isinstance(layer, Normalize):
+        return NONE if layer is None else SPHERE
+    return RELU if layer == Relu() else _KINDS[type(layer)]
 
 
 def constants(layer: Layer | None, dtype: np.dtype) -> list[float]:
@@ -60,7 +62,7 @@ def work(layer: Layer | None, dtype: np.dtype) -> float:
     """Roughly the arithmetic operations of the layer's formula."""
     if kind(layer) == ERFS:
         return 80.0 * (len(constants(layer, dtype)) // 2) ** 2
-    return {NONE: 0.0, SPHERE: 3.0, RAMP: 20.0}.get(kind(layer), 100.0)
+    return {NONE: 0.0, SPHERE: 3.0, RELU: 20.0, RAMP: 30.0}.get(kind(layer), 100.0)
 
 
 @cache
@@ -113,15 +115,14 @@ def deviation(variance: Any) -> Any:
 
 
 @inlined
-def ramp(k: Any, x: Any, y: Any, inverse: Any, slope: Any, bend: Any) -> Any:
-    """f(s) = slope s + sqrt(bend) relu(s), by one square root and no arccos. `inverse` is 1 / (x y)."""
-    gap = maximum(x * y - absolute(k), 0.0)
+def relu(k: Any, x: Any, y: Any, inverse: Any) -> Any:
+    """By one square root and no arccos. `inverse` is 1 / (x y)."""
+    gap = x * y - absolute(k)
     t = gap * inverse
-    root = simd.sqrt(t)
-    curved = gap * bend * root * polynomial(t, by_precision(t, _ARC_INTEGRAL))
-    straight = where_above(k, 0.0, slope + 0.5 * bend, slope)
+    root = simd.sqrt(absolute(t))
+    value = (gap * root) * polynomial(t, by_precision(t, _ARC_INTEGRAL)) + maximum(0.0, 0.5 * k)
     angle = where_above(t, by_precision(t, _SNAP), root * polynomial(t, by_precision(t, _ARC)), 0.0)
-    return curved + straight * k, straight + where_above(k, 0.0, 0.0 - bend, bend) * angle
+    return value, where_above(k, 0.0, 0.5 - angle, angle)
 
 
 @inlined
@@ -205,7 +206,12 @@ def _wave(k: Any, x: Any, y: Any, numbers: Any) -> Any:
 
 @inlined
 def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
-    """Any formula but NONE and RAMP."""
+    """Any formula but NONE."""
+    if formula == RELU:
+        return relu(k, x, y, inverse)
+    if formula == RAMP:  # f(s) = numbers[0] s + sqrt(numbers[1]) relu(s)
+        value, derivative = relu(k, x, y, inverse)
+        return numbers[0] * k + numbers[1] * value, numbers[0] + numbers[1] * derivative
     if formula == SPHERE:
         return k * inverse, inverse
     if formula == JUMP:

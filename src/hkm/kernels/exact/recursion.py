@@ -1,7 +1,7 @@
 """The kernel of a list of layers, for inputs of one shape."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from hkm.kernels.exact import loops
 from hkm.kernels.exact.graph import last_step
 from hkm.kernels.exact.planner import Program, plan
 from hkm.kernels.exact.products import MeanProduct
+from hkm.kernels.exact.slots import SLOT_BYTES
 from hkm.kernels.exact.steps import Mix, Pixels, Point, Step, Whole, upstream
 from hkm.kernels.exact.symmetry import preserves
 from hkm.layers.base import Layer, Shape
@@ -21,10 +22,10 @@ from hkm.layers.pooling import Flatten
 from hkm.runtime.errors import InputError
 from hkm.runtime.gemm import aligned
 from hkm.runtime.resources import current, format_bytes
-from hkm.runtime.simd import VECTOR_BYTES
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TILE_WORK = 2e10
+_LEAST_SIDE = 16  # fills whole slots on any processor
 _UNPAIRED = np.empty(0, np.intp)
 
 
@@ -52,11 +53,15 @@ class Recursion(Kernel):
             self.table_size += 2 * int(np.prod(step.extent))
         self.program = plan(steps[-1:], places, dtype, ntk=ntk, measure=False)
         self.measures = [plan(targets, places, dtype, ntk=False, measure=True) for targets in _rounds(steps)]
-        self.lanes = VECTOR_BYTES // dtype.itemsize
+        self.lanes = SLOT_BYTES // dtype.itemsize
         slots = max(program.slots for program in (self.program, *self.measures))
-        self.scratch_bytes = VECTOR_BYTES * (slots + 2 * self.table_size)
+        self.scratch_bytes = SLOT_BYTES * (slots + 2 * self.table_size)
         # Then it costs next to nothing to give every lane a pair of its own, and so to leave none idle.
         self.dear = self.program.work > 200 * max(self.table_size, 100)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process plans for its own processor, once."""
+        return recursion, (self.layers, self.shape, self.dtype, self.ntk)
 
     def _whole_kernel(self, step: Whole) -> tuple[Kernel, int]:
         """The kernel that a Whole step takes, and a factor for it."""
@@ -67,28 +72,35 @@ class Recursion(Kernel):
         return GroupAverage(unit, module.group, input_shape=self.shape), order**2 if module.pool == "sum" else 1
 
     def prepare(self, X: np.ndarray) -> Rows:
-        if self.scratch_bytes > min(current().memory, VECTOR_BYTES << 30):
+        if self.scratch_bytes > min(current().memory, SLOT_BYTES << 30):
             raise InputError(
                 f"The exact kernel of this network needs {format_bytes(self.scratch_bytes)} of working memory for "
                 f"inputs of shape {self.shape}, and the budget is {format_bytes(current().memory)}. Raise it with "
                 "hkm.resources(memory=...) or --memory, or use smaller inputs."
             )
-        tables = np.zeros((len(X), self.table_size), self.dtype)
-        tables[:, : self.cells] = X.reshape(len(X), -1)[:, : self.cells]
-        A = Rows((tables, *(kernel.prepare(X) for kernel, _ in self.wholes)))
-        work = self.lanes * (100 + sum(program.work for program in self.measures))
-        tiles = spans(len(X), self.lanes * int(np.clip(_TILE_WORK / 50 / work, 1, 256)))
-        for _ in map_tiles(
-            lambda span: self._measure(A[span]), tiles, label="Variances", tile_bytes=self.scratch_bytes
-        ):
-            pass
-        return A
+        wholes = Rows(tuple(kernel.prepare(X) for kernel, _ in self.wholes))
+        work = _LEAST_SIDE * (100 + sum(program.work for program in self.measures))
+        rows = _LEAST_SIDE * int(np.clip(_TILE_WORK / 50 / work, 1, 256))
+        rows = min(rows, max(rows_per_tile(self.table_size * self.dtype.itemsize), _LEAST_SIDE))
+        tables = stack_tiles(
+            partial(self._tables, X, wholes),
+            (len(X), self.table_size),
+            rows,
+            dtype=self.dtype,
+            label="Variances",
+            tile_bytes=self.scratch_bytes,
+        )
+        return Rows((tables, *wholes.parts))
 
-    def _measure(self, A: Rows) -> None:
-        everyone, wholes = np.arange(len(A)), self._wholes("block_diag", A)
+    def _tables(self, X: np.ndarray, wholes: Rows, span: slice) -> np.ndarray:
+        everyone = np.arange(span.stop - span.start)
+        tables = np.zeros((len(everyone), self.table_size), self.dtype)
+        tables[:, : self.cells] = X[span].reshape(len(tables), -1)[:, : self.cells] * self.shape[-1] ** -0.5
+        A = Rows((tables, *wholes[span].parts))
+        diagonals = self._wholes("block_diag", A)
         for program in self.measures:
-            self._run(program, A, everyone, A, everyone, wholes)
-        self._check_finite(A.parts[0])
+            self._run(program, A, everyone, A, everyone, diagonals)
+        return self._check_finite(tables)
 
     def block(self, A: Rows, B: Rows) -> np.ndarray:
         wholes = self._wholes("block", A, B)
@@ -123,7 +135,9 @@ class Recursion(Kernel):
         return (self.program.work + wholes) * self.dtype.itemsize / 4
 
     def tile_size(self, A: Rows) -> int:
-        return side_for(self.cost(A), least=4 if self.dear else self.lanes)
+        """A power of two, so that tiles fill whole slots. It is the same on every machine."""
+        side = 2 ** np.floor(np.log2(_TILE_WORK / max(self.cost(A), 1)) / 2)
+        return int(np.clip(side, 4 if self.dear else _LEAST_SIDE, 512))
 
     def _wholes(self, method: str, *batches: Rows) -> list[np.ndarray]:
         return [
@@ -165,11 +179,6 @@ def _(kernel: Recursion, group: Group, shape: Shape) -> bool:
 def _(kernel: Recursion, A: Any, B: Any) -> np.ndarray:
     wholes = [block_pairs(inner, a, b) for (inner, _), a, b in zip(kernel.wholes, A.parts[1:], B.parts[1:])]
     return kernel.pairs(A, B, wholes)
-
-
-def side_for(cost: float, *, least: int) -> int:
-    """A power of two, so that tiles fill whole vectors."""
-    return int(np.clip(2 ** np.floor(np.log2(_TILE_WORK / 4 / max(cost, 1)) / 2 + 1), least, 512))
 
 
 def _has_deviations(step: Step) -> bool:

@@ -104,7 +104,7 @@ class Mix(Step):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Point(Step):
-    """Sum a convolution's short window on each axis that has one, scale and shift the sum, and apply the dual of `dual`.
+    """Sum a convolution's short window on each axis that has one, scale and shift, and apply the dual of `dual`.
 
     With `trained` the scale and the shift are a linear layer's, so the new K is added to T.
     """
