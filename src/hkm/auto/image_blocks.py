@@ -1,7 +1,7 @@
 """The networks of the image recipe, sized from a count of operations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from hkm.layers import Concat, Dense, Flatten, Group, Network, PatchNorm, Pool, Ramps, Root, SmoothPool
@@ -10,15 +10,17 @@ from hkm.layers.groups import as_group
 
 _FLOOR = 1e-3  # under each root, where responses are of order 0.1
 _LEAST_SIDE = 12
+_WIDEST = 1024
 
 
 @dataclass(frozen=True)
 class Block:
-    """Patches of one `size` on the image shrunk by `scale`. With `inner` templates, those make a first layer whose
-    local averages are the patches of a second."""
+    """Patches of one `size`, `stride` apart, on the image shrunk by `scale`. With `inner` templates, those make a
+    first layer whose local averages are the patches of a second. `share` is the block's part of the work."""
 
     size: int
     scale: int = 1
+    stride: int = 1
     inner: int = 0
     share: float = 1.0
 
@@ -27,10 +29,10 @@ class Block:
         fine = max(grids) > 1
         layers = _shrink(shape, [round(side / self.scale) or 1 for side in shape[:2]])
         # Coarse patches keep their mean, and so carry brightness and colour.
-        layers += [PatchNorm(self.size, center=self.scale == 1, whiten=0.03 if fine else 0.01)]
+        layers += [PatchNorm(self.size, stride=self.stride, center=self.scale == 1, whiten=0.03 if fine else 0.01)]
         sides = chain_shape(layers, shape, 0)
         if self.inner:
-            layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5), *_boxes(sides, 8)]
+            layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5), *_boxes(sides, _cells(fine))]
             layers += [Root(floor=_FLOOR), PatchNorm(1, center=False, whiten=1.0 if fine else 0.1)]
             layers += [Dense(width=width, templates="data"), Ramps()]
         else:
@@ -39,38 +41,68 @@ class Block:
         ends = [[SmoothPool(grid, sigma=0.4 if grid > 1 else 0), Root(floor=_FLOOR), Flatten()] for grid in grids]
         return layers + (ends[0] if len(ends) == 1 else [Concat(*ends)])
 
-    def work(self, shape: Shape, order: int, width: int) -> float:
+    def work(self, shape: Shape, order: int, grid: int, width: int) -> float:
         """Roughly the multiply-adds per image, counting a nonlinearity and its pooling as eleven."""
-        positions, depth = prod(shape[:2]) / self.scale**2, self.size**2 * shape[2]
+        positions, depth = prod(shape[:2]) / (self.scale * self.stride) ** 2, self.size**2 * shape[2]
         per_template = 1.25 * depth / min(order, 4) + 11
         first = positions * (order * (self.inner or width) * per_template + depth * (depth + 32))
-        return first + 64 * order * 2 * self.inner * (2 * self.inner + 32 + width * 1.1)
+        second = _cells(grid > 1) ** 2 * 2 * self.inner * (2 * self.inner + 64 + width * 1.1)
+        return first + order * (2 * second + 250 * grid**2 * width)
+
+
+def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:
+    """The sizes worth trying for the main patches, the usual one first."""
+    return (3,) if shape[2] > 4 or _sparse(shape, grid) else (5, 3) if grid > 1 else (3, 5)
 
 
 def design(
-    shape: Shape, group: str | Group | None, grid: int, patch: int, work: float, columns: float, *, deep: bool
+    shape: Shape, group: str | Group | None, grid: int, patch: int, work: float, columns: float, *, depth: int
 ) -> Network:
-    """The widest network that takes about `work` multiply-adds per image and gives about `columns` features."""
+    """The widest network that takes about `work` multiply-adds per image and gives about `columns` features.
+
+    `depth` blocks have two layers.
+    """
     order = as_group(group).order(shape) if group else 1
-    other = 8 - patch if shape[2] <= 4 else 2
-    blocks = [Block(patch), Block(other, share=0.5)]
+    largest = 5 if shape[2] <= 4 else 3
+    if _sparse(shape, grid):  # patches of the image's parity keep the windows symmetric
+        blocks = [Block(4 + shape[0] % 2, stride=2)]
+        firsts = [Block(3), *blocks]
+    else:
+        blocks = firsts = [Block(patch), Block(8 - patch if largest == 5 else 2, share=0.3)]
     scales = [scale for scale in (2, 4) if min(shape[:2]) >= _LEAST_SIDE * scale]
-    blocks += [Block(max(patch, other), scale, share=1.0 if grid == 1 else 0.5) for scale in scales]
-    if deep:
-        options = [Block(patch, inner=inner, share=1.5) for inner in (256, 192, 128, 96, 64, 32)]
-        blocks.append(next((each for each in options if each.work(shape, order, 0) < work / 4), options[-1]))
+    blocks = blocks + [Block(largest, scale, share=(1.0 if grid == 1 else 0.5) / (scale // 2) ** 2) for scale in scales]
+    for kind in firsts[:depth]:
+        options = [replace(kind, inner=inner, share=1.5) for inner in (256, 192, 128, 96, 64, 32)]
+        affordable = (each for each in options if each.work(shape, order, grid, 0) < work / (2 + 2 * depth))
+        blocks.append(next(affordable, options[-1]))
+
+    def cost(block: Block, width: int) -> float:
+        return block.work(shape, order, grid, width)
 
     per_template = 2 * grid**2 * (2 if group else 1)
     branches, left = {}, sum(block.share for block in blocks)
     # The cheapest go first, and what they leave of the work goes to the rest.
-    for block in sorted(blocks, key=lambda block: block.work(shape, order, 256) / block.share):
-        fixed, each = block.work(shape, order, 0), block.work(shape, order, 1) - block.work(shape, order, 0)
-        part = block.share / left
-        width = min((work * part - fixed) / each, columns * part / per_template, 16 * max(64, work / 2e6))
-        width = 32 * max(1, round(width / 32))
+    for block in sorted(blocks, key=lambda block: cost(block, 256) / block.share):
+        fixed, each, part = cost(block, 0), cost(block, 1) - cost(block, 0), block.share / left
+        width = min((work * part - fixed) / each, columns * part / per_template, _WIDEST * block.share)
+        if width < 16 and block.share < 0.5:
+            left -= block.share
+            continue
+        width = 32 * max(8 if block.inner and grid == 1 else 1, round(width / 32))
         branches[block] = block.layers(shape, [grid], width)
         work, columns, left = work - fixed - width * each, columns - width * per_template, left - block.share
-    return Network([Concat(*(branches[block] for block in blocks))], group=group, spread=group is not None)
+    kept = [branches[block] for block in blocks if block in branches]
+    return Network([Concat(*kept)], group=group, spread=group is not None)
+
+
+def _sparse(shape: Shape, grid: int) -> bool:
+    """Whether pooling is so wide that every other position is enough."""
+    return min(shape[:2]) >= 24 * max(grid, 2) and shape[0] % 2 == shape[1] % 2
+
+
+def _cells(fine: bool) -> int:
+    """The side of a second layer's input."""
+    return 8 if fine else 4
 
 
 def _shrink(shape: Shape, cells: Sequence[int]) -> list[Layer]:

@@ -1,13 +1,14 @@
 """The image recipe's choices, each made by leave-one-out on the features of a few templates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cache
 from typing import TypeVar
 
 import numpy as np
 
-from hkm.auto.head import probe, unit_gram
-from hkm.auto.image_blocks import Block
+from hkm.auto.head import probe, probe_scored, unit_gram
+from hkm.auto.image_blocks import Block, patch_sizes
 from hkm.auto.image_input import resize
 from hkm.features.fitting import fit_network
 from hkm.features.orbits import permutations
@@ -21,8 +22,12 @@ from hkm.runtime.tiles import map_tiles
 Option = TypeVar("Option")
 Size = tuple[int, int]
 
-GRIDS = (1, 2, 4, 6)
+GRIDS = (1, 2, 3, 4, 6)
 SYMMETRIES = (None, "flip", "flips", "c4", "d4")
+
+# A coarse grid gains more than a fine one from the many templates of the final network, so the coarsest is taken
+# whose loss with a few is within this share of the best.
+_COARSE_CREDIT = 0.1
 
 
 @dataclass
@@ -33,36 +38,50 @@ class Search:
     task: Task
     width: int
     rng: np.random.Generator
+    symmetry_scores: dict[str, float] = field(default_factory=dict)
 
     def symmetry_and_grid(self, size: Size, symmetry: str | Group | None) -> tuple[str | Group | None, int]:
         """One pass under the largest group gives the features of all its subgroups, on every grid."""
         square = size[0] == size[1]
         largest = ("d4" if square else "flips") if symmetry == "auto" else symmetry
         orbits = self._orbits(size, Block(5 if self.images.shape[3] <= 4 else 3), GRIDS, largest, self.width)
-        ends = 2 * self.width * np.cumsum(np.square(GRIDS))
-        by_grid = dict(zip(GRIDS, np.split(orbits, ends[:-1], axis=2)))
+        by_grid = dict(zip(GRIDS, np.split(orbits, 2 * self.width * np.cumsum(np.square(GRIDS))[:-1], axis=2)))
 
         def gram(group: str | Group | None, grid: int) -> np.ndarray:
             return _invariant_gram(by_grid[grid][:, _members(group, largest)])
 
+        def judge(group: str | None) -> tuple[np.ndarray, float]:
+            return probe_scored((gram(group, 1) + gram(group, 2) + gram(group, 4)) / 3, self.task)
+
         if symmetry == "auto":
             candidates = SYMMETRIES if square else SYMMETRIES[:3]
-            symmetry = self._best(candidates, lambda group: sum(gram(group, grid) for grid in GRIDS[:3]) / 3)
-        return symmetry, self._best(GRIDS, lambda grid: gram(symmetry, grid))
+            losses, scores = zip(*map_tiles(judge, candidates))
+            self.symmetry_scores = {group or "none": score for group, score in zip(candidates, scores)}
+            symmetry = candidates[int(np.argmin(np.mean(losses, axis=1)))]
+
+        by_row = np.array(list(map_tiles(lambda grid: probe(gram(symmetry, grid), self.task), GRIDS)))
+        best = by_row[by_row.mean(axis=1).argmin()]
+        excess = by_row - best
+        allowed = np.maximum(_COARSE_CREDIT * best.mean(), excess.std(axis=1) / np.sqrt(len(best)))
+        return symmetry, GRIDS[int(np.argmax(excess.mean(axis=1) <= allowed))]
 
     def size_and_patch(self, sizes: Sequence[Size], group: str | Group | None, grid: int) -> tuple[Size, int]:
-        """`sizes` has the usual one first, which another must clearly beat."""
-        grams: dict[tuple[Size, Block], np.ndarray] = {}
+        """The first of `sizes`, and the usual patch for the grid, stay unless another is clearly better."""
 
-        def gram(size: Size, *blocks: Block) -> np.ndarray:
-            for block in blocks:
-                if (size, block) not in grams:
-                    grams[size, block] = _invariant_gram(self._orbits(size, block, [grid], group, 32))
-            return sum(grams[size, block] for block in blocks) / len(blocks)
+        def best(options: Sequence[Option], gram: Callable[[Option], np.ndarray]) -> Option:
+            if len(options) == 1:
+                return options[0]
+            losses = np.array(list(map_tiles(lambda each: probe(each, self.task), [gram(one) for one in options])))
+            gains = losses[0] - losses
+            return options[int(np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(len(self.task))))]
 
-        size = self._best(sizes, lambda size: gram(size, Block(3), Block(3, 2)), clearly=True)
-        patches = (3, 5) if self.images.shape[3] <= 4 else (3,)
-        return size, self._best(patches, lambda patch: gram(size, Block(patch)))
+        @cache
+        def gram(size: Size, block: Block) -> np.ndarray:
+            return _invariant_gram(self._orbits(size, block, [grid], group, 32))
+
+        size = best(sizes, lambda size: (gram(size, Block(3)) + gram(size, Block(3, 2))) / 2)
+        patches = patch_sizes((*size, self.images.shape[3]), grid)
+        return size, best(patches, lambda patch: gram(size, Block(patch)))
 
     def _orbits(
         self, size: Size, block: Block, grids: Sequence[int], group: str | Group | None, width: int
@@ -71,18 +90,6 @@ class Search:
         images = Mapped(lambda batch: resize(batch, size), self.images, shape)
         network = fit_network(Network(block.layers(shape, grids, width), group=group), images, width, self.rng)
         return plan_orbits(network, shape).map(images)
-
-    def _best(
-        self, options: Sequence[Option], gram: Callable[[Option], np.ndarray], *, clearly: bool = False
-    ) -> Option:
-        """The option of least loss. With `clearly`, the first one unless that is worse by a standard error."""
-        if len(options) == 1:
-            return options[0]
-        grams = [gram(option) for option in options]
-        losses = list(map_tiles(lambda each: probe(each, self.task), grams))
-        best = int(np.argmin([loss.mean() for loss in losses]))
-        gain = losses[0] - losses[best]
-        return options[0] if clearly and gain.mean() <= gain.std() / np.sqrt(len(gain)) else options[best]
 
 
 def _members(group: str | Group | None, largest: str | Group | None) -> slice | list[int]:

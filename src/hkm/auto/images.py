@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, fit_head, sample_rows
-from hkm.auto.image_blocks import design
+from hkm.auto.image_blocks import design, patch_sizes
 from hkm.auto.image_input import MAX_BANDS, ImageIntake, Images, fit_intake
 from hkm.auto.image_search import Search, Size
 from hkm.auto.network_model import NetworkModel, column_shares
@@ -16,9 +16,10 @@ from hkm.auto.recipe import Settings
 from hkm.features.fitting import fit_network
 from hkm.features.orbits import turns_axes
 from hkm.features.plan import Plan, plan
-from hkm.layers import Group, Network
+from hkm.layers import Group, Network, PatchNorm
 from hkm.layers.base import DEFAULT_WIDTH
 from hkm.layers.groups import as_group
+from hkm.layers.structure import walk
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
@@ -38,14 +39,23 @@ class Effort:
     streamed_columns: int  # features when there are too many examples to keep them
     probe_rows: int
     probe_width: int
-    thorough: bool  # whether to weigh sizes, patches and heads, and add a second layer
+    depth: int  # blocks of two layers; with none, sizes, patches and heads are not weighed either
 
 
 _EFFORTS = {
-    "low": Effort(3e7, 12_000, 5e7, 4096, 400, 32, False),
-    "medium": Effort(1.8e8, 56_000, 2e8, 14_000, PROBE_ROWS, 32, True),
-    "high": Effort(1.4e9, 200_000, 5e8, 20_000, PROBE_ROWS, 64, True),
+    "low": Effort(2.4e7, 7000, 5e7, 4096, 300, 32, 0),
+    "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 32, 1),
+    "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 64, 2),
 }
+
+
+class Design(NamedTuple):
+    """Everything that is settled before templates are drawn."""
+
+    intake: ImageIntake
+    network: Network
+    choices: dict[str, str]
+    symmetry_scores: dict[str, float]
 
 
 @stored
@@ -55,6 +65,7 @@ class ImageModel(NetworkModel):
     network: Network
     head: Head
     choices: dict[str, str]
+    symmetry_scores: dict[str, float]
 
     @property
     def symmetry(self) -> str | Group | None:
@@ -73,17 +84,18 @@ class ImageModel(NetworkModel):
 
 def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
     images, effort, rng = Images(X), _EFFORTS[settings.effort], np.random.default_rng(settings.seed)
-    gammas = GAMMAS if effort.thorough else (0.2,)
+    gammas = GAMMAS if effort.depth else (0.2,)
     if settings.like is not None:
-        intake, network, choices = settings.like.intake, settings.like.network, settings.like.choices
+        chosen = Design(settings.like.intake, settings.like.network, settings.like.choices, {})
         gammas = (settings.like.head.gamma,)
     else:
-        intake, network, choices = _choose(images, task, settings, effort, rng)
+        chosen = _choose(images, task, settings, effort, rng)
+    intake, network, choices, scores = chosen
     inputs = intake(images, training=settings.like is None)
     network = fit_network(network, inputs, DEFAULT_WIDTH, rng)
     features = _features(plan(network, intake.shape), inputs)
     head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape), gammas=gammas)
-    return ImageModel(intake, network, head, {**choices, "head": str(head)})
+    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores)
 
 
 def _features(compute: Plan, inputs: Source) -> Source:
@@ -91,21 +103,21 @@ def _features(compute: Plan, inputs: Source) -> Source:
     return Mapped(lambda batch: compute(batch).reshape(len(batch), width), inputs, (width,))
 
 
-def _choose(
-    images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator
-) -> tuple[ImageIntake, Network, dict[str, str]]:
+def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator) -> Design:
     given, symmetry = settings.network, settings.symmetry
     if given is not None and symmetry != "auto":
         given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
     symmetry = symmetry if given is None else given.group
-    sizes = _sizes(images, symmetry)
+    work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
+    columns = effort.streamed_columns if len(task) > GRAM_MOST else min(effort.columns, effort.cells / len(task))
+    sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
         intake = fit_intake(images, rows, sizes[0], MAX_BANDS)
-        return intake, given, {"resolution": _text(sizes[0]), "network": "as given"}
+        return Design(intake, given, {"resolution": _text(sizes[0]), "network": "as given"}, {})
 
     coarse = sizes[-1]
-    sizes = sizes if effort.thorough else sizes[:1]
+    sizes = sizes if effort.depth else sizes[:1]
     intake = fit_intake(images, rows, max(sizes), MOST_BANDS)
     rows = sample_rows(task, min(len(rows), rows_per_tile(prod(intake.shape) / 2, ideal_bytes=np.inf)), settings.seed)
     inputs = intake(images, training=True)
@@ -114,24 +126,22 @@ def _choose(
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
         advance(1)
-        usual = sizes[0], 5 if grid > 1 and intake.shape[2] <= 4 else 3
-        size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.thorough else usual
+        usual = sizes[0], patch_sizes((*sizes[0], intake.shape[2]), grid)[0]
+        size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual
     intake = replace(intake, size=size)
 
-    work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 2))
-    columns = effort.streamed_columns if len(task) > GRAM_MOST else min(effort.columns, effort.cells / len(task))
-    network = design(intake.shape, symmetry, grid, patch, work, columns, deep=effort.thorough)
+    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth)
     choices = {
         "resolution": _text(size),
-        "patches": f"mostly {patch}x{patch}, in {len(network[0].branches)} blocks",  # type: ignore[attr-defined]
+        "patches": _patches(network),
         "pooling": f"{grid}x{grid} grid" if grid > 1 else "global",
     }
     if intake.shape[2] < len(intake.offset):
         choices["bands"] = f"{intake.shape[2]} principal components of {len(intake.offset)}"
-    return intake, network, choices
+    return Design(intake, network, choices, search.symmetry_scores)
 
 
-def _sizes(images: Images, symmetry: str | Group | None) -> list[Size]:
+def _sizes(images: Images, symmetry: str | Group | None, usual: int) -> list[Size]:
     """The sizes worth trying: the usual one first, the coarsest last."""
     height, width = (int(side) for side in np.median(images.sizes[:, :2], axis=0))
     group = None if symmetry in ("auto", None) else as_group(symmetry)
@@ -153,13 +163,20 @@ def _sizes(images: Images, symmetry: str | Group | None) -> list[Size]:
     if side <= USUAL_SIDE * 1.25:
         native = (height, width) if side >= LEAST_SIDE else scaled(side * -(-LEAST_SIDE // side))
         return [native, scaled(side / 2)] if side > 48 else [native]
-    return [scaled(USUAL_SIDE), scaled(min(side, MOST_SIDE)), scaled(USUAL_SIDE / 2)]
+    sides = sorted((USUAL_SIDE, min(side, MOST_SIDE)), reverse=usual > USUAL_SIDE)
+    return [scaled(each) for each in (*sides, USUAL_SIDE / 2)]
 
 
 def _needs_square(factor: Group) -> bool:
     if factor.name in ("negate", "shifts", "reverse"):
         return False
     return not factor.exact or turns_axes(factor, 2)
+
+
+def _patches(network: Network) -> str:
+    sizes = {layer.size for layer in walk(network.layers) if isinstance(layer, PatchNorm)} - {1}
+    blocks = len(network[0].branches)  # type: ignore[attr-defined]
+    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {blocks} blocks"  # type: ignore[type-var]
 
 
 def _text(size: Size) -> str:
