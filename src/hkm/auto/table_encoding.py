@@ -65,8 +65,8 @@ class LabelColumn:
     def encode(self, cells: pd.Series, name: str, out: np.ndarray) -> None:
         codes, known = labels(cells)
         exact = {level: place for place, level in enumerate(self.levels)}
-        loose = {name_key(level): place for level, place in reversed(exact.items())}
-        places = np.array([exact.get(label, loose.get(name_key(label), -1)) for label in known])[codes]
+        loose = {_loosely(level): place for level, place in reversed(exact.items())}
+        places = np.array([exact.get(label, loose.get(_loosely(label), -1)) for label in known])[codes]
         out[np.flatnonzero(places >= 0), places[places >= 0]] = _LEVEL
 
 
@@ -126,6 +126,11 @@ def fit_encoding(table: Columns) -> TableEncoding:
         else:
             columns.append(column)
     return TableEncoding(len(kinds), table.names, tuple(columns), dropped)
+
+
+def _loosely(label: str) -> str:
+    """A label without its letter case, or the leading zeros that a spreadsheet drops."""
+    return label.lstrip("0") or "0" if label.isdecimal() else name_key(label)
 
 
 def _label_column(position: int, cells: pd.Series, most: int) -> Any:

@@ -15,6 +15,7 @@ from hkm.runtime.errors import InputError
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:.*)?")
 _CODE = re.compile(r"0\d+|\d{16,}")
+_NO_VALUE = frozenset({"", "na", "n/a", "nan", "nat", "null", "none", "?", "-"})  # among numbers or dates
 _DAY = np.timedelta64(1, "D")
 
 
@@ -58,10 +59,10 @@ def kind_of(cells: pd.Series) -> str:
         return "label"
     if cells.dtype.kind in "biufmM":
         return "date" if cells.dtype.kind == "M" else "number"
-    distinct = [cell for cell in _distinct(cells)[1] if not _blank(cell)]
+    distinct = [cell for cell in _distinct(cells)[1] if not _no_value(cell)]
     if distinct and all(map(_is_date, distinct)):
         return "date"
-    numeric = all(
+    numeric = distinct and all(
         _number(cell) is not None and not (isinstance(cell, str) and _CODE.fullmatch(cell)) for cell in distinct
     )
     return "number" if numeric else "label"
@@ -122,7 +123,7 @@ def _distinct(cells: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def _converted(cells: pd.Series, convert: Callable[[Any], float | None], name: str, kind: str) -> np.ndarray:
     codes, distinct = _distinct(cells)
-    values = [np.nan if _blank(cell) else convert(cell) for cell in distinct]
+    values = [np.nan if _no_value(cell) else convert(cell) for cell in distinct]
     if None in values:
         place = values.index(None)
         raise InputError(
@@ -135,11 +136,17 @@ def _blank(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
+def _no_value(cell: Any) -> bool:
+    return isinstance(cell, str) and cell.strip().lower() in _NO_VALUE
+
+
 def _is_date(cell: Any) -> bool:
     return bool(_ISO_DATE.fullmatch(cell)) if isinstance(cell, str) else isinstance(cell, datetime.date | np.datetime64)
 
 
 def _number(cell: Any) -> float | None:
+    if isinstance(cell, str) and cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
     try:
         return None if isinstance(cell, str) and "_" in cell else float(cell)
     except (TypeError, ValueError, OverflowError):

@@ -40,7 +40,6 @@ class TableModel:
 
     network = None
     symmetry = None
-    holds_examples = True
 
     @property
     def left_out(self) -> LeftOut:
@@ -77,11 +76,8 @@ def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
         warnings.warn(f"No column is of use, so every prediction is the same. {_dropped(encoding)}.", stacklevel=3)
 
     if like:
-        norm, alpha, solution = (
-            like.norm,
-            like.relative_alpha,
-            _solve(like.norm, encoded, task, like.relative_alpha, settings.seed),
-        )
+        norm, alpha = like.norm, like.relative_alpha
+        solution = _solve(norm, encoded, task, alpha, settings.seed)
     else:
         with blas_threads(1):
             family = NormFamily(encoded, encoding.sources if encoding.columns else np.zeros(1, np.intp), settings.seed)
@@ -139,8 +135,8 @@ def _fit_large(family: NormFamily, X: np.ndarray, task: Task, settings: Settings
 
 def _folds(task: Task, count: int, seed: int) -> np.ndarray:
     """Each row's fold. Groups stay whole."""
-    groups = np.arange(len(task)) if task.groups is None else np.unique(task.groups, return_inverse=True)[1]
-    return np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % count
+    units = task.units
+    return np.random.default_rng(seed).permutation(units.max() + 1)[units] % count
 
 
 def _solve(norm: TableNorm, X: np.ndarray, task: Task, alpha: float, seed: int) -> Solution:
