@@ -27,6 +27,7 @@ _HOMES = {
         "KernelRidgeClassifier",
         "KernelRidgeRegressor",
     ),
+    "hkm.report.page": ("write_report",),
     "hkm.runtime.errors": ("InputError",),
     "hkm.runtime.resources": ("resources",),
 }

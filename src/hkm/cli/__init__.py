@@ -9,10 +9,13 @@ import typer
 from typer.core import TyperGroup
 
 import hkm
+from hkm.cli.audit import audit
 from hkm.cli.demo import demo
 from hkm.cli.density import density
 from hkm.cli.describe import info
 from hkm.cli.evaluate import evaluate
+from hkm.cli.explain import explain
+from hkm.cli.features import features
 from hkm.cli.fit import fit
 from hkm.cli.predict import predict
 from hkm.cli.terminal import plain_messages
@@ -50,6 +53,9 @@ app.command()(fit)
 app.command()(predict)
 app.command()(evaluate)
 app.command()(info)
+app.command()(audit)
+app.command()(explain)
+app.command()(features)
 app.command()(density)
 
 

@@ -18,7 +18,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         return
     holds = {
         True: "yes, as they are or as features; share the file as you would the data",
-        False: "no",
+        False: "no; explain and --novelty need them" if facts["kind"] else "no",
         None: "possibly; share the file as you would the data",
     }
     print_description(
@@ -45,6 +45,8 @@ def description(model: Any) -> dict[str, Any]:
         "symmetry": None if symmetry is None else str(symmetry),
         "choices": getattr(model, "choices_", {}),
         "validation_score": getattr(model, "validation_score_", None),
+        "validation_interval": getattr(model, "validation_interval_", None),
+        "baseline_score": getattr(model, "baseline_score_", None),
         "holds_examples": getattr(model, "holds_examples_", None),
         "network": None if network is None else str(network),
     }
@@ -67,5 +69,10 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
         **{label[:1].upper() + label[1:]: text for label, text in facts["choices"].items()},
     }
     if score is not None:
-        lines |= {"Estimated R2": f"{score:.4f}"} if classes is None else {"Estimated accuracy": f"{score:.1%}"}
+        name, guess, form = ("R2", "mean", ".3f") if classes is None else ("accuracy", "commonest", ".1%")
+        lines[f"Estimated {name}"] = f"{score:{form}}"
+        if facts["validation_interval"] is not None:
+            low, high = facts["validation_interval"]
+            lines[f"Estimated {name}"] += f" (95% interval {low:{form}} to {high:{form}})"
+            lines[f"Guessing the {guess}"] = f"{facts['baseline_score']:{form}}"
     print_facts({label: text for label, text in {**lines, **more}.items() if text is not None})

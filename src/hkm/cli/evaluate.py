@@ -35,7 +35,7 @@ def evaluate(read: Reader, model: ModelPath, data: DataPaths, as_json: Json = Fa
 
 
 def figures_for(model: Any, data: "Data") -> dict[str, Any]:
-    from hkm.cli.figures import class_figures, regression_figures
+    from hkm.report.figures import class_figures, regression_figures
 
     assert data.y is not None
     if hasattr(model, "classes_"):

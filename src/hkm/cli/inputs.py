@@ -53,7 +53,10 @@ def _shared_options(
 
 
 def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the shared options. Its first argument becomes `hkm.read` under them, with the notes shown."""
+    """Give a command the shared options. Its first argument becomes `hkm.read` under them, with the notes shown.
+
+    That reader also takes `quiet`, which shows no notes, and its `text` adds to the user's.
+    """
     shared = inspect.signature(_shared_options).parameters
     _, *own = inspect.signature(command).parameters.values()
 
@@ -61,9 +64,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     def run(threads: int | None, memory: str | None, **arguments: Any) -> None:
         how = {name: arguments.pop(name) for name in shared if name in arguments}
 
-        def read(paths: Sequence[Path], **more: Any) -> "Data":
-            data = hkm.read(paths, **{**how, **more})
-            for note in data.notes:
+        def read(paths: Sequence[Path], *, quiet: bool = False, text: Sequence[str] = (), **more: Any) -> "Data":
+            data = hkm.read(paths, **{**how, **more, "text": [*(how["text"] or ()), *text]})
+            for note in () if quiet else data.notes:
                 say(note)
             return data
 
@@ -89,6 +92,13 @@ def load_predictor(path: Path) -> Any:
         raise InputError(f"{path} holds a {type(model).__name__}, which makes no predictions. Use it from Python.")
     if not any(name.endswith("_") for name in vars(model)):
         raise InputError(f"{path} holds a {type(model).__name__} that was saved before it was fitted.")
+    return model
+
+
+def load_automatic(path: Path, needed_by: str) -> Any:
+    model = load_predictor(path)
+    if not hasattr(model, "kind_"):
+        raise InputError(f"{needed_by} needs a model from hkm fit, but {path} holds a {type(model).__name__}.")
     return model
 
 

@@ -26,3 +26,17 @@ Header = Annotated[
     Option("--header/--no-header", help=_TABLES + "whether a row names the columns.", show_default=False),
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help=_TABLES + "the sheet of a workbook.")]
+
+Backbone = Annotated[
+    str | None, Option(metavar="NAME", help="A pretrained network: its Hugging Face name, or a folder.")
+]
+Kind = Annotated[str, Option("--kind", metavar="KIND", help="image, series or table.")]
+Classify = Annotated[
+    bool | None, Option("--classify/--regress", help="Predict classes, or amounts.", show_default=False)
+]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of every random choice.")]
+LeaveOutBy = Annotated[
+    str | None,
+    Option(metavar="WHAT", help="What related examples share: a column, 'subfolder', or a pattern in the file name."),
+]
+Report = Annotated[Path | None, Option(metavar="FILE", help="Write a report on the model as one HTML page.")]

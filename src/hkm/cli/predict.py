@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hkm.cli.inputs import Reader, check_output, inputs_for, load_predictor, reads_data
+from hkm.cli.inputs import Reader, check_output, inputs_for, load_automatic, load_predictor, reads_data
 from hkm.cli.options import DataPaths, ModelPath
 from hkm.runtime.errors import InputError
 
 if TYPE_CHECKING:
     from hkm.io.data import Data
+
+Columns = list[tuple[str, Any]]
 
 
 @reads_data
@@ -22,24 +24,39 @@ def predict(
         Path | None, Option("--output", "-o", metavar="FILE", help="The CSV to write. [default: standard output]")
     ] = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    coverage: Annotated[
+        float | None, Option(metavar="SHARE", help="Add sets or intervals that hold the truth this often, such as 0.9.")
+    ] = None,
+    per_class: Annotated[bool, Option("--per-class", help="Reach that coverage within every class.")] = False,
+    novelty: Annotated[bool, Option("--novelty", help="Add how unlike the training data each is, 0 to 100.")] = False,
 ) -> None:
     """Write a CSV with a prediction for each file, row or window."""
+    from hkm.auto.trust.conformal import check_coverage
     from hkm.io.writing import write_csv
 
     if output is not None:
         check_output(output, [model, *data])
-    estimator = load_predictor(model)
+    needs = "--novelty" if novelty else None if coverage is None else "--coverage"
+    estimator = load_predictor(model) if needs is None else load_automatic(model, needs)
+    if coverage is not None:
+        check_coverage(coverage, "--coverage")
+    if per_class and (coverage is None or not hasattr(estimator, "classes_")):
+        raise InputError("--per-class goes with --coverage, for a model that predicts classes.")
     if proba and not hasattr(estimator, "predict_proba"):
         raise InputError(f"--proba gives the probabilities of classes, but {model} predicts amounts.")
     items = read(data, like=estimator, labels=False)
     with inputs_for(estimator, items) as X:
-        answers = _probabilities(estimator, X) if proba else _predictions(estimator, X)
-    columns = [*_identities(items), *answers]
+        unlike = [("novelty", estimator.novelty(X).round(2).tolist())] if novelty else []
+        if hasattr(estimator, "classes_"):
+            answers = _classes(estimator, X, proba, coverage, per_class)
+        else:
+            answers = _amounts(estimator, X, coverage)
+    columns = [*identities(items), *answers, *unlike]
     write_csv(output, [title for title, _ in columns], zip(*(cells for _, cells in columns)))
 
 
-def _identities(data: "Data") -> list[tuple[str, Any]]:
-    columns: list[tuple[str, Any]] = [(data.named_by, data.names)]
+def identities(data: "Data") -> Columns:
+    columns: Columns = [(data.named_by, data.names)]
     if data.starts is not None:
         columns.append(("start", data.starts.tolist()))
         if data.reading.rate:
@@ -47,18 +64,31 @@ def _identities(data: "Data") -> list[tuple[str, Any]]:
     return columns
 
 
-def _predictions(model: Any, X: Any) -> list[tuple[str, Any]]:
-    predicted = model.predict(X)
-    if predicted.ndim == 1 or predicted.shape[1] == 1:
-        return [("prediction", predicted.ravel().tolist())]
+def _amounts(model: Any, X: Any, coverage: float | None) -> Columns:
+    predicted = model.predict(X).reshape(len(X), -1)
+    parts = {"prediction": predicted}
+    if coverage is not None:
+        bounds = model.predict_interval(X, coverage).reshape(len(X), -1, 2)
+        parts |= {"lower": bounds[..., 0], "upper": bounds[..., 1]}
+    if predicted.shape[1] == 1:
+        return [(title, part[:, 0].tolist()) for title, part in parts.items()]
     targets = getattr(getattr(model, "reading_", None), "targets", ()) or range(1, predicted.shape[1] + 1)
-    return [(f"prediction_{target}", column.tolist()) for target, column in zip(targets, predicted.T)]
+    return [
+        (f"{title}_{name}", part[:, at].tolist()) for at, name in enumerate(targets) for title, part in parts.items()
+    ]
 
 
-def _probabilities(model: Any, X: Any) -> list[tuple[str, Any]]:
-    chances = model.predict_proba(X)
-    each = [(f"p_{name}", map(_six_digits, column)) for name, column in zip(model.classes_.tolist(), chances.T)]
-    return [("prediction", model.classes_[chances.argmax(axis=1)].tolist()), *each]
+def _classes(model: Any, X: Any, proba: bool, coverage: float | None, per_class: bool) -> Columns:
+    if not proba and coverage is None:
+        return [("prediction", model.predict(X).tolist())]
+    chances, classes = model.predict_proba(X), model.classes_
+    columns: Columns = [("prediction", classes[chances.argmax(axis=1)].tolist())]
+    if coverage is not None:
+        sets = zip((-chances).argsort(axis=1, kind="stable"), model._sets(chances, coverage, per_class))
+        columns.append(("set", ("|".join(map(str, classes[order[held[order]]])) for order, held in sets)))
+    if proba:
+        columns += [(f"p_{name}", map(_six_digits, column)) for name, column in zip(classes.tolist(), chances.T)]
+    return columns
 
 
 def _six_digits(number: float) -> float:

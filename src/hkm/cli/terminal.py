@@ -38,12 +38,12 @@ def print_facts(facts: Mapping[str, object]) -> None:
         print(printable(f"{label:{width}}  {fact}"))
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """Columns, the first aligned to the left and the others to the right."""
+def print_table(rows: Sequence[Sequence[object]], *, left: int = 1) -> None:
+    """Columns, the first `left` aligned to the left and the others to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells)]
-    for first, *others in cells:
-        print("  ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]))
+    for row in cells:
+        print("  ".join([*map(str.ljust, row[:left], widths), *map(str.rjust, row[left:], widths[left:])]).rstrip())
 
 
 def print_json(tree: Any) -> None:

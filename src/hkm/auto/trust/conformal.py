@@ -4,7 +4,6 @@ from math import ceil
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from hkm.runtime.errors import InputError, check_number
 
@@ -22,17 +21,17 @@ def bound(misfits: np.ndarray, coverage: float) -> np.ndarray:
 
 
 def class_sets(
-    logits: np.ndarray, known: np.ndarray, labels: np.ndarray, coverage: float, per_class: bool
+    chances: np.ndarray, known: np.ndarray, labels: np.ndarray, coverage: float, per_class: bool
 ) -> np.ndarray:
-    """Boolean (n, classes) for `logits`, given the left-out logits `known` of examples with these `labels`."""
+    """Boolean (n, classes) for `chances`, given the left-out chances `known` of examples with these `labels`."""
     own = _misfits(known)[np.arange(len(labels)), labels]
     if per_class:
-        return _misfits(logits) <= [bound(own[labels == label], coverage) for label in range(known.shape[1])]
-    return _misfits(logits) <= bound(own, coverage)
+        return _misfits(chances) <= [bound(own[labels == label], coverage) for label in range(known.shape[1])]
+    return _misfits(chances) <= bound(own, coverage)
 
 
-def _misfits(logits: np.ndarray) -> np.ndarray:
-    """-log p, but 0 for the best class. So no set is empty, and the bound allows for that."""
-    misfits = -special.log_softmax(logits, axis=1)
-    misfits[np.arange(len(logits)), logits.argmax(axis=1)] = 0
+def _misfits(chances: np.ndarray) -> np.ndarray:
+    """-p, but -1 for the best class. So no set is empty, and the bound allows for that."""
+    misfits = -chances
+    misfits[np.arange(len(chances)), chances.argmax(axis=1)] = -1
     return misfits

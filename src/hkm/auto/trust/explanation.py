@@ -26,7 +26,7 @@ class Example:
 class Explanation:
     """For classes, `score` is the lead of the `prediction` over its nearest `rival`; for amounts, the prediction.
 
-    `supporting` examples raise the score and `opposing` ones lower it, the weightiest first. All the examples' parts
+    `supporting` examples raise the score and `opposing` ones lower it, the most telling first. All the examples' parts
     add up to the lead, or to the amount less the training mean. `evidence` has a credit for each cell of an even grid
     over an image or a series, or for each column of a table, and adds up to `score - blank`.
     """
@@ -70,8 +70,10 @@ def explanations(
     points, targets = examples.points(X), influence.training.task(examples.rows).targets
     credits_of = evidence_of(examples.model, X) if evidence else None
 
-    def weightiest(parts: np.ndarray, sign: int) -> tuple[Example, ...]:
-        places = np.argsort(-sign * parts, kind="stable")[: min(count, np.count_nonzero(sign * parts > 0))]
+    def weightiest(weights: np.ndarray, parts: np.ndarray, sign: int) -> tuple[Example, ...]:
+        places = np.flatnonzero(sign * parts > 0)
+        # A negative weight only offsets what a closer example brings, so it says less of this input.
+        places = places[np.lexsort((-np.abs(parts[places]), weights[places] < 0))[:count]]
         return tuple(
             Example(int(row), None if names is None else names[row], outputs.label(answers[row]), float(part))
             for row, part in zip(examples.rows[places], parts[places])
@@ -88,5 +90,6 @@ def explanations(
                     credits, empty = credits_of(number)
                     found, blank = credits @ vector, float(outputs.mean + empty @ vector)
                 score = float(outputs.mean + scores @ vector)
-                yield Explanation(prediction, rival, score, weightiest(parts, 1), weightiest(parts, -1), found, blank)
+                sides = weightiest(weights, parts, 1), weightiest(weights, parts, -1)
+                yield Explanation(prediction, rival, score, *sides, found, blank)
                 advance(1)

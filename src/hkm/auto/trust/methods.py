@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.auto.trust.conformal import bound, check_coverage, class_sets
@@ -127,18 +128,19 @@ class Diagnosed:
 
 class DiagnosedClasses(Diagnosed):
     classes_: np.ndarray
+    predict_proba: Any
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
         """Boolean (n, classes): sets, never empty, that hold the true class for a share `coverage` of the inputs.
 
         With `per_class` that share holds within every class, which takes larger sets.
         """
-        coverage, X = check_coverage(coverage), self._inputs(X)
-        return self._sets(self.model_.scores(X), coverage, per_class)
+        coverage = check_coverage(coverage)
+        return self._sets(self.predict_proba(X), coverage, per_class)
 
-    def _sets(self, scores: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
+    def _sets(self, chances: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
         known, labels = self.training_.left_out.scores, self.training_.answers[self.training_.left_out.rows]
-        return class_sets(self.sharpness_ * scores, self.sharpness_ * known, labels, coverage, per_class)
+        return class_sets(chances, special.softmax(self.sharpness_ * known, axis=1), labels, coverage, per_class)
 
     def _labels(self, answers: np.ndarray) -> np.ndarray:
         return self.classes_[answers]

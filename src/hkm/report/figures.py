@@ -1,4 +1,4 @@
-"""The figures that `evaluate` prints. One that the data leaves undefined is None, or NaN."""
+"""The figures that `evaluate` prints and the report shows. One that the data leaves undefined is None, or NaN."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -54,3 +54,12 @@ def regression_figures(y: np.ndarray, predicted: np.ndarray, targets: Sequence[s
 
 def _share(part: int, whole: int) -> float | None:
     return part / whole if whole else None
+
+
+def reliability(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each even bin of the top probability that is not empty: its count, mean probability and accuracy."""
+    top, hits = chances.max(axis=1), chances.argmax(axis=1) == labels
+    places = np.minimum(top * bins, bins - 1).astype(np.intp)
+    counts = np.bincount(places)
+    stated, found = (np.bincount(places, part)[counts > 0] / counts[counts > 0] for part in (top, hits))
+    return counts[counts > 0], stated, found

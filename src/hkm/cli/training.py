@@ -1,0 +1,36 @@
+"""The steps that `fit` and `audit` share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import hkm
+from hkm.cli.inputs import Reader, need_labels
+
+if TYPE_CHECKING:
+    from hkm.io.data import Data
+
+
+def read_labelled(read: Reader, paths: Sequence[Path], leave_out_by: str | None, **how: Any) -> "Data":
+    if leave_out_by is not None:
+        from hkm.cli.groups import read_grouped
+
+        return read_grouped(read, paths, leave_out_by, **how)
+    data = read(paths, **how)
+    need_labels(data, paths)
+    return data
+
+
+def fitted(train: "Data", like: Any = None, **parameters: Any) -> Any:
+    """A model that remembers how its files were read and, if it keeps examples, what they are called."""
+    estimator = hkm.HKMClassifier if train.reading.classify else hkm.HKMRegressor
+    model = estimator(kind=train.kind, **parameters).fit(train.X, train.y, groups=train.groups, like=like)
+    model.reading_ = train.reading
+    model.example_names_ = item_names(train) if model.keep_examples else None
+    return model
+
+
+def item_names(data: "Data") -> tuple[str, ...]:
+    """Such as "cats/1.png", "row 12" and "hum.wav at 8000"."""
+    names = data.names if data.named_by == "file" else [f"{data.named_by} {name}" for name in data.names]
+    return tuple(names if data.starts is None else (f"{name} at {start}" for name, start in zip(names, data.starts)))

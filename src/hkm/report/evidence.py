@@ -1,0 +1,82 @@
+"""A picture of where the evidence for some predictions lies: red for, blue against."""
+
+import os
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from hkm.auto.image_input import Images
+from hkm.report.density import figure_format
+from hkm.report.pictures import displayed
+from hkm.runtime.atomic import replacing
+
+MOST_PANELS = 48
+
+_ACROSS, _COLUMNS_SHOWN = 4, 10
+
+
+def plot_evidence(
+    model: Any,
+    X: Any,
+    panels: Sequence[tuple[int, str, np.ndarray]],
+    columns: Sequence[str] | None,
+    path: str | os.PathLike[str],
+) -> None:
+    """A panel for each row of `X`, title and evidence. `columns` name a table's."""
+    across, down, X = min(len(panels), _ACROSS), -(-len(panels) // _ACROSS), model._inputs(X)
+    inputs = Images(X) if model.kind_ == "image" else model.model_.inputs(X) if columns is None else None
+    with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 8}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(3.8 * across, 2.5 * down), dpi=110, layout="constrained")
+        for place, (row, title, evidence) in enumerate(panels, 1):
+            axes = figure.add_subplot(down, across, place)
+            axes.set_title(textwrap.fill(_drawable(title if len(title) < 90 else f"...{title[-85:]}"), 50), fontsize=8)
+            if columns is not None:
+                _bars(axes, evidence, columns)
+            elif isinstance(inputs, Images):
+                _beside_image(axes, evidence, displayed(inputs, row))
+            elif inputs is not None:
+                _behind_series(axes, evidence, np.asarray(inputs[row : row + 1][0]))
+        with replacing(path) as draft:
+            figure.savefig(draft, format=figure_format(path))
+
+
+def _drawable(text: str) -> str:
+    return "".join(each if each.isprintable() else "?" for each in text)
+
+
+def _colours(evidence: np.ndarray) -> dict[str, Any]:
+    reach = float(np.abs(evidence).max()) or 1.0
+    return {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach}
+
+
+def _beside_image(axes: Axes, evidence: np.ndarray, pixels: np.ndarray) -> None:
+    height, width = pixels.shape[:2]
+    right = (1.04 * width, 2.04 * width, height, 0)
+    axes.imshow(pixels, extent=(0, width, height, 0))
+    axes.imshow(pixels.mean(axis=2), cmap="gray", extent=right)
+    axes.imshow(evidence, extent=right, alpha=0.65, interpolation="bilinear", **_colours(evidence))
+    axes.set_xlim(0, right[1])
+    axes.set_axis_off()
+
+
+def _behind_series(axes: Axes, evidence: np.ndarray, series: np.ndarray) -> None:
+    axes.plot(series[:, :6], color="black", linewidth=0.7)
+    axes.imshow(
+        evidence[None], extent=(0, len(series), *axes.get_ylim()), aspect="auto", alpha=0.65, **_colours(evidence)
+    )
+    axes.set_yticks([])
+
+
+def _bars(axes: Axes, evidence: np.ndarray, columns: Sequence[str]) -> None:
+    places = np.argsort(np.abs(evidence))[-_COLUMNS_SHOWN:]
+    colours = np.where(evidence[places] > 0, "#c0392b", "#2b6cb0")
+    axes.barh(
+        range(len(places)), evidence[places], color=colours, tick_label=[_drawable(columns[at])[:24] for at in places]
+    )

@@ -1,0 +1,155 @@
+"""The report on a fitted model: one HTML page that needs no other file."""
+
+import os
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+from scipy import special
+from sklearn.utils.validation import check_is_fitted
+
+import hkm
+from hkm.auto.table_input import as_columns
+from hkm.auto.trust.curve import learning_curve
+from hkm.auto.trust.methods import Diagnosed
+from hkm.report import charts
+from hkm.report.figures import class_figures, regression_figures, reliability
+from hkm.report.pictures import templates, thumbnails
+from hkm.runtime.atomic import check_writable, replacing
+from hkm.runtime.errors import InputError
+
+_MATRIX_MOST, _CLASSES_SHOWN, _TARGETS_SHOWN, _CELLS_SHOWN = 26, 30, 6, 6
+_SUSPECTS = 8, 32
+
+
+def write_report(
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    X: Any = None,
+    names: Sequence[str] | None = None,
+    test_score: float | None = None,
+) -> None:
+    """Write what the left-out examples say of a fitted `HKMClassifier` or `HKMRegressor`.
+
+    With the training inputs `X`, the suspicious ones are pictured. `names` are theirs, if the model has none or others.
+    A `test_score` is shown beside the estimate.
+    """
+    if not isinstance(model, Diagnosed):
+        raise InputError(f"A report is for an HKMClassifier or an HKMRegressor; got {model!r:.80}.")
+    check_is_fitted(model, "model_")
+    check_writable(path)
+    if names is not None and len(names) != len(model.training_):
+        raise InputError(f"names needs one for each of {len(model.training_):,} examples; got {len(names):,}.")
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
+    template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    page = template.render(_contents(model, X, model.example_names_ if names is None else names), test_score=test_score)
+    with replacing(path) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+
+
+def _contents(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    training = model.training_
+    rows, scores = training.left_out.rows, training.left_out.scores
+    given = model._labels(training.answers[rows])
+    return {
+        "model": model,
+        "version": hkm.__version__,
+        "judged": len(rows),
+        "grouped": training.groups is not None,
+        "classes": _classes(model, given, scores) if training.classify else None,
+        "amounts": None if training.classify else _amounts(model, given, model._labels(scores)),
+        "curve": _curve(model),
+        "symmetries": getattr(model.model_, "symmetry_scores", {}),
+        "templates": templates(model.network_),
+        "labels": _labels(model, X, names),
+    }
+
+
+def _classes(model: Any, given: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
+    classes, codes = model.classes_, model.training_.answers[model.training_.left_out.rows]
+    chances = special.softmax(model.sharpness_ * scores, axis=1)
+    figures, matrix = class_figures(given, classes[scores.argmax(axis=1)], classes), None
+    if len(classes) <= _MATRIX_MOST:
+        matrix = np.zeros((len(classes), len(classes)), np.int64)
+        np.add.at(matrix, (codes, scores.argmax(axis=1)), 1)
+    each = list(figures["per_class"].items())
+    if len(each) > _CLASSES_SHOWN:
+        each = sorted(each, key=lambda pair: 2 if pair[1]["recall"] is None else pair[1]["recall"])[:_CLASSES_SHOWN]
+    counts, stated, found = reliability(chances, codes)
+    return {
+        "names": classes.tolist(),
+        "matrix": None if matrix is None else matrix.tolist(),
+        "confusions": figures["confusions"][:_CLASSES_SHOWN],
+        "each": each,
+        "calibration_error": np.average(np.abs(stated - found), weights=counts),
+        "reliability": charts.reliability_chart(counts, stated, found),
+        "set_size": model._sets(chances, 0.9, False).sum(axis=1).mean(),
+    }
+
+
+def _amounts(model: Any, given: np.ndarray, predicted: np.ndarray) -> list[dict[str, Any]]:
+    given, predicted = given.reshape(len(given), -1).T, predicted.reshape(len(given), -1).T
+    numbered = ["the target"] if len(given) == 1 else [f"target {number + 1}" for number in range(len(given))]
+    names = getattr(getattr(model, "reading_", None), "targets", ()) or numbered
+    return [
+        {
+            "name": name,
+            **regression_figures(truth, guess, ()),
+            "within": np.quantile(np.abs(truth - guess), 0.9),
+            "agreement": charts.agreement_chart(truth, guess),
+            "errors": charts.errors_chart(truth - guess),
+        }
+        for name, truth, guess in zip(names[:_TARGETS_SHOWN], given, predicted)
+    ]
+
+
+def _curve(model: Any) -> dict[str, Any] | None:
+    if not model.holds_examples_:
+        return None
+    counts, scores = learning_curve(model._examples, model.training_, model.validation_score_)
+    if len(counts) < 2:
+        return None
+    return {
+        "chart": charts.curve_chart(counts, scores, model.validation_interval_, model.training_.classify),
+        "from": counts[-2],
+        "gain": scores[-1] - scores[-2],
+        "doublings": np.log2(counts[-1] / counts[-2]),
+    }
+
+
+def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
+    def text(label: Any) -> str:
+        return str(label) if model.training_.classify else ", ".join(f"{part:.4g}" for part in np.ravel(label)[:4])
+
+    audit = model.audit_labels(X)
+    rows = audit.rows[: np.clip(-(-audit.likely // _SUSPECTS[0]) * _SUSPECTS[0], *_SUSPECTS)]
+    pictures: Sequence[str | None] = [None] * len(rows)
+    cells: list[list[tuple[str, str]]] = [[] for _ in rows]
+    if X is not None and model.kind_ != "table":
+        pictures = thumbnails(model, X, rows)
+    elif X is not None:
+        table = as_columns(X)
+        for place, column in enumerate(table.cells[:_CELLS_SHOWN]):
+            for shown, cell in zip(cells, column.iloc[rows]):
+                shown.append(
+                    (
+                        table.names[place] if table.names else f"x{place}",
+                        f"{cell:.5g}" if isinstance(cell, float) else str(cell),
+                    )
+                )
+    suspects = [
+        {
+            "name": f"example {row}" if names is None else names[row],
+            "given": text(audit.given[place]),
+            "suggested": text(audit.suggested[place]),
+            "likely": place < audit.likely,
+            "picture": pictures[place],
+            "cells": cells[place],
+        }
+        for place, row in enumerate(rows)
+    ]
+    return {"likely": audit.likely, "judged": len(audit.rows), "suspects": suspects}
