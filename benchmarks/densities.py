@@ -21,7 +21,14 @@ from sklearn.preprocessing import StandardScaler
 
 import hkm
 
-PEER_QUERIES = 1000  # scikit-learn's KDE is timed on these, and its time scaled up to all
+PEER_QUERIES = 500  # scikit-learn's KDE is timed on these, and its time scaled up to all
+
+PARTS = {}
+
+
+def table(header):
+    """Register a part, which yields the rows of a table."""
+    return lambda part: PARTS.setdefault(part.__name__, (header, part))[1]
 
 
 def timed(work, *args, repeats=1):
@@ -46,6 +53,7 @@ def parzen(X, queries, bandwidth, method="exact"):
     return hkm.ParzenDensity(bandwidth=bandwidth, method=method).fit(X).score_samples(queries)
 
 
+@table("Gaussian KDE: d | hkm, s | scikit-learn, s | Ratio | hkm's error, nats | offset by 1e6 | scikit-learn's error")
 def kde(data):
     rng = np.random.default_rng(0)
     for d in (1, 2, 8, 32):
@@ -57,12 +65,10 @@ def kde(data):
         probes = queries[:150] * np.repeat([1, 3, 30], 50)[:, None]  # the bulk, the tails and the far tails
         errors = [np.abs(parzen(X + o, probes + o, h) - direct_sum(X + o, probes + o, h)).max() for o in (0, 1e6)]
         peer_error = np.abs(peer.score_samples(probes) - direct_sum(X, probes, h)).max()
-        print(
-            f"KDE d={d}: hkm {ours:.2f} s, scikit-learn {theirs:.1f} s, {theirs / ours:.0f} times; worst error in nats "
-            f"{errors[0]:.0e}, offset by 1e6 {errors[1]:.0e}, scikit-learn {peer_error:.0e}"
-        )
+        yield d, f"{ours:.2f}", f"{theirs:.1f}", f"{theirs / ours:.0f}", *(f"{e:.0e}" for e in (*errors, peer_error))
 
 
+@table("Grid KDE: d | hkm, ms | KDEpy, ms | hkm's error over the peak | KDEpy's")
 def grid(data):
     from KDEpy import FFTKDE
 
@@ -74,21 +80,19 @@ def grid(data):
         X = rng.standard_normal((1_000_000, d))
         h = len(X) ** (-1 / (d + 4))
         nodes = np.stack(np.meshgrid(*[np.linspace(-6, 6, side)] * d, indexing="ij"), axis=-1).reshape(-1, d)
-        ours, logs = timed(parzen, X, nodes, h, "grid", repeats=7)
-        theirs, heights = timed(peer, X, nodes, h, repeats=7)
+        ours, logs = timed(parzen, X, nodes, h, "grid", repeats=9)
+        theirs, heights = timed(peer, X, nodes, h, repeats=9)
         probes = rng.choice(np.flatnonzero(np.abs(nodes).max(axis=1) < 3), 100, replace=False)
         exact = np.exp(direct_sum(X, nodes[probes], h))
         errors = [np.abs(found[probes] - exact).max() / exact.max() for found in (np.exp(logs), heights)]
-        print(
-            f"Grid d={d}: hkm {1e3 * ours:.1f} ms, KDEpy {1e3 * theirs:.1f} ms; worst error over the peak "
-            f"{errors[0]:.0e}, KDEpy {errors[1]:.0e}"
-        )
+        yield d, f"{1e3 * ours:.1f}", f"{1e3 * theirs:.1f}", *(f"{error:.0e}" for error in errors)
 
 
 def nearest_ten(X, queries):
     return hkm.KNNClassifier(k=10).fit(X, np.arange(len(X)) % 2).kneighbors(queries)[1]
 
 
+@table("10 nearest of | Offset | hkm, s | faiss, s | hkm's recall | faiss's")
 def neighbors(data):
     import faiss
 
@@ -108,12 +112,10 @@ def neighbors(data):
             squares = spatial.distance.cdist(queries[:50], X, "sqeuclidean")
             tenth = np.partition(squares, 9, axis=1)[:, 9:10]
             recalls = [np.mean(np.take_along_axis(squares, rows[:50], 1) <= tenth) for rows in (found, peer_found)]
-            print(
-                f"10 nearest of {X.shape}, offset {offset}: hkm {ours:.3f} s, faiss {theirs:.3f} s; "
-                f"recall {recalls[0]:.1%}, faiss {recalls[1]:.1%}"
-            )
+            yield X.shape, offset, f"{ours:.3f}", f"{theirs:.3f}", *(f"{recall:.1%}" for recall in recalls)
 
 
+@table("HVQ: bytes | hkm's MSE | faiss's | hkm's codebook, bytes | faiss's | Ratio | hkm's fit, s | faiss's")
 def hvq(data):
     import faiss
 
@@ -125,13 +127,12 @@ def hvq(data):
         peer = faiss.ProductQuantizer(784, code_bytes, 8)
         theirs, _ = timed(peer.train, X.reshape(len(X), -1))
         peer_error, peer_bytes = np.mean((peer.decode(peer.compute_codes(rows)) - rows) ** 2), 4 * peer.centroids.size()
-        print(
-            f"HVQ {code_bytes} bytes: MSE {-model.score(X_test):.5f}, faiss {peer_error:.5f}; codebook "
-            f"{model.codebook_bytes_:,} bytes, faiss {peer_bytes:,} ({peer_bytes / model.codebook_bytes_:.1f} times); "
-            f"fit {ours:.1f} s, faiss {theirs:.1f} s"
-        )
+        errors = f"{-model.score(X_test):.5f}", f"{peer_error:.5f}"
+        sizes = f"{model.codebook_bytes_:,}", f"{peer_bytes:,}", f"{peer_bytes / model.codebook_bytes_:.1f}"
+        yield code_bytes, *errors, *sizes, f"{ours:.1f}", f"{theirs:.1f}"
 
 
+@table("Backpropagation: seed | hkm's accuracy | MLPClassifier's | hkm, s | MLPClassifier, s | Ratio")
 def backprop(data):
     X, y, X_test, y_test = npz(data / "tables/letter.npz")
     X, X_test = map(StandardScaler().fit(X).transform, (X, X_test))
@@ -140,18 +141,19 @@ def backprop(data):
         ours = hkm.BackpropClassifier(hidden=(256, 256), random_state=seed)
         peer = MLPClassifier((256, 256), early_stopping=True, random_state=seed)
         times = [timed(model.fit, X, y)[0] for model in (ours, peer)]
-        print(
-            f"Backpropagation, {X.dtype}, seed {seed}: hkm {ours.score(X_test, y_test):.2%} in {times[0]:.2f} s, "
-            f"MLPClassifier {peer.score(X_test, y_test):.2%} in {times[1]:.2f} s; time ratio {times[0] / times[1]:.2f}"
-        )
+        scores = (f"{model.score(X_test, y_test):.2%}" for model in (ours, peer))
+        yield seed, *scores, f"{times[0]:.2f}", f"{times[1]:.2f}", f"{times[0] / times[1]:.2f}"
 
 
+@table("Memory | Input, MB | Peak beyond it, MB")
 def memory(data):
     """Ten times the sizes above. What is allocated beyond the input is traced, which slows the work."""
     rng = np.random.default_rng(0)
 
-    def rows(*shape):
-        return rng.random(shape, np.float32)
+    def rows(count, *shape):
+        if np.prod(shape) == 784:
+            return np.resize(fashion_mnist()[0] / np.float32(255), (count, *shape))
+        return rng.random((count, *shape), np.float32)
 
     def network(X):
         hkm.BackpropClassifier(hidden=(256, 256), epochs=1).fit(X, np.arange(len(X)) % 26).predict(X)
@@ -168,17 +170,17 @@ def memory(data):
         X = rows(*shape)
         tracemalloc.start()
         work(X)
-        print(
-            f"Memory, {name}: {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB beside {X.nbytes / 1e6:.0f} MB of input"
-        )
+        yield name, f"{X.nbytes / 1e6:.0f}", f"{tracemalloc.get_traced_memory()[1] / 1e6:.0f}"
         tracemalloc.stop()
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (kde, grid, neighbors, hvq, backprop, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
     arguments = parser.parse_args()
     for name in arguments.parts:
-        parts[name](arguments.data)
+        header, part = PARTS[name]
+        print(f"\n| {header} |\n|" + "---|" * (header.count("|") + 1))
+        for row in part(arguments.data):
+            print("|", " | ".join(map(str, row)), "|", flush=True)

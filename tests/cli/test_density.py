@@ -44,6 +44,8 @@ def test_options_reach_the_estimate(table):
     found = answers(run(table, "--columns", "z", "--bandwidth", "0.2", "--bounds", "0:", "--id", "name"))
     assert_allclose(found.log_density, np.log(2) + log_parzen(np.r_[X, -X][:, 2:], X[:, 2:], 0.2), atol=1e-8)
     assert found.name[0] == "'=bird0"
+    found = answers(run(table, "--adaptive"))
+    assert_allclose(found.log_density, hkm.ParzenDensity(adaptive=True).fit(X).score_samples(X), atol=1e-8)
 
 
 def test_a_row_with_a_gap_keeps_its_place(tmp_path):

@@ -58,7 +58,7 @@ def test_loo_maximises_the_left_out_likelihood(rng):
 
 @pytest.mark.parametrize("rule", RULES)
 def test_rules_follow_the_units(rule, rng):
-    X, units = rng.gamma(2, 1, (200, 2)), np.array([1e-9, 1e6])
+    X, units = rng.gamma(2, 1, (200, 2)), np.array([1e-200, 1e200])
     assert_allclose(bandwidth((X + 1000) * units, rule), bandwidth(X, rule) * units, rtol=1e-4)
 
 
@@ -94,6 +94,13 @@ def test_auto_finds_the_scale_of_unit_normal_modes(trouble, d, rng):
 def test_auto_draws_no_comb_from_whole_numbers(rng):
     model = ParzenDensity().fit(rng.normal(0, 3, (100_000, 1)).round())
     assert_allclose(np.exp(model.score_samples([[0], [0.5], [1]])), stats.norm.pdf([0, 0.5, 1], 0, 3), rtol=0.05)
+
+
+def test_auto_gives_up_a_columns_detail_where_there_are_too_few_rows_for_it(rng):
+    X = rng.standard_normal((1400, 8))
+    X[:, :3] *= np.where(rng.random((1400, 3)) < 0.5, 0.01, 1)
+    auto, scott = (ParzenDensity(bandwidth=rule).fit(X[:400]).score(X[400:]) / 1000 for rule in ("auto", "scott"))
+    assert auto > scott - 1
 
 
 def test_auto_sees_a_ring_that_the_columns_hide(rng):

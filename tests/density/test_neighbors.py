@@ -4,8 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from oracles.densities import neighbors
 
 import hkm
-from hkm import KNNClassifier
+from hkm import InputError, KNNClassifier
 from hkm.density.neighbors import Search
+from hkm.kernels import Gaussian
 
 
 def fitted(X, **options):
@@ -55,6 +56,20 @@ def test_no_example_is_its_own_neighbour(d):
     distances, indices = fitted(X).kneighbors(n_neighbors=4)
     assert (indices != np.arange(1200)[:, None]).all()
     assert_allclose(distances, neighbors(X, X, 5)[0][:, 1:])
+
+
+def test_a_narrow_kernel_still_ranks_its_neighbours():
+    X, queries = np.split(np.random.default_rng(0).standard_normal((220, 30)), [200])
+    distances, indices = fitted(X, kernel=Gaussian(0.5)).kneighbors(queries)
+    assert_array_equal(indices, neighbors(X, queries, 10)[1])
+    assert_allclose(distances, np.sqrt(2))
+
+
+@pytest.mark.parametrize("d", [1, 6])
+def test_distances_that_overflow_are_refused(d):
+    X = np.random.default_rng(0).standard_normal((1200, d))
+    with pytest.raises(InputError, match="Scale the data"):
+        fitted(X).predict(np.full((1, d), 1e200))
 
 
 def test_resources_change_nothing():

@@ -110,6 +110,18 @@ def test_one_bound_mirrors_the_data():
     assert model.score_samples([[-1e-9]])[0] == -np.inf
 
 
+def test_many_bounded_columns_are_reflected_apart():
+    X, queries = np.split(np.random.default_rng(0).random((60, 12)) ** 2, [40])
+    widths, bounds = np.geomspace(0.05, 3, 12), [(0, 1)] * 9 + [(0, None), (None, 1), None]
+    periods = np.arange(-40, 41, 2)[:, None, None]
+    images = [*np.moveaxis(np.r_[periods + X, periods - X], 2, 0)[:9], X[:, 9] * [[1], [-1]]]
+    images += [np.stack([X[:, 10], 2 - X[:, 10]]), X[None, :, 11]]
+    factors = [stats.norm.pdf(q[:, None, None], x, h).sum(axis=1) for q, x, h in zip(queries.T, images, widths)]
+    model = ParzenDensity(bandwidth=widths, bounds=bounds).fit(X)
+    assert_allclose(model.score_samples(queries), np.log(np.prod(factors, axis=0).mean(axis=1)), atol=1e-9)
+    assert (model.score_samples(queries - 1) == -np.inf).all()
+
+
 @pytest.mark.parametrize("window", WINDOWS)
 @pytest.mark.parametrize("bandwidth", [0.2, 1.5, [[0.2, 0.15], [0.15, 0.2]]])
 def test_reflection_keeps_the_integral(window, bandwidth):

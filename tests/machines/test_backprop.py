@@ -67,9 +67,17 @@ def test_schedules():
 )
 def test_learns_two_moons(options):
     X, y = make_moons(600, noise=0.1, random_state=0)
-    model = BackpropClassifier(hidden=(32, 32), weight_decay=0, **options).fit(X[:400], y[:400])
+    model = BackpropClassifier(hidden=(32, 32), **options).fit(X[:400], y[:400])
     assert model.score(X[400:], y[400:]) > 0.97
     assert model.loss_curve_[-1] < model.loss_curve_[0] / 3
+
+
+def test_plain_descent_has_no_decay():
+    X, y = make_moons(50, random_state=0)
+    networks = [
+        BackpropClassifier(optimizer="sgd", weight_decay=decay).fit(X, y).network_ for decay in ("auto", 0, 0.1)
+    ]
+    assert networks[0] == networks[1] != networks[2]
 
 
 def test_raw_digits():

@@ -36,6 +36,7 @@ def density(
         str, Option(metavar="H", help="A number, one per column, or auto, scott, silverman, sheather-jones, loo, sqrt.")
     ] = "auto",
     window: Annotated[str, Option(metavar="SHAPE", help="gaussian, cube, epanechnikov or triangular.")] = "gaussian",
+    adaptive: Annotated[bool, Option("--adaptive", help="Widen the windows where rows are sparse.")] = False,
     bounds: Annotated[
         str | None, Option(metavar="LOW:HIGH", help="Limits of the values, such as 0:1 or 0:, or a pair per column.")
     ] = None,
@@ -57,7 +58,7 @@ def density(
     from hkm.io.writing import write_csv
 
     _check_outputs(data, output, plot)
-    model = hkm.ParzenDensity(bandwidth=_bandwidth(bandwidth), window=window, bounds=_bounds(bounds))
+    model = hkm.ParzenDensity(bandwidth=_bandwidth(bandwidth), window=window, adaptive=adaptive, bounds=_bounds(bounds))
     with working(threads, memory):
         frame, names = _read(data, columns, id, TableOptions(encoding, keep_na, decimal, day_first, header, sheet))
         if plot is not None and frame.shape[1] > 2:
@@ -158,8 +159,8 @@ def _fit_and_score(model: Any, frame: "pd.DataFrame", method: str | None) -> lis
     if not whole.any():
         raise InputError(f"No row has a number in each of {listed(list(frame.columns))}. Choose fewer with --columns.")
     if not whole.all():
-        say(f"Rows with a missing value get no density: {np.count_nonzero(~whole):,} of {len(X):,}.")
-    if method is None and whole.sum() > _GRID_ROWS and X.shape[1] <= 2:
+        say(f"Rows with a missing or infinite value get no density: {np.count_nonzero(~whole):,} of {len(X):,}.")
+    if method is None and whole.sum() > _GRID_ROWS and X.shape[1] <= 2 and not model.adaptive:
         method = "grid"
         say("So many rows are summed on a grid, which is approximate. --method exact sums every pair.")
     model.set_params(method=method or "exact").fit(X[whole])

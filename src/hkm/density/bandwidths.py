@@ -18,6 +18,7 @@ from hkm.runtime.values import frozen_array
 RULES = ("auto", "scott", "silverman", "sheather-jones", "loo", "sqrt")
 
 _SCORED_ROWS, _WINDOW_ROWS = 2000, 20_000
+_SAME_SHAPE = 0.5  # spread of the logs of the ratios between two sets of widths, below which one stands for both
 
 
 def check_bandwidth(given: Any, dimension: int) -> np.ndarray:
@@ -73,9 +74,11 @@ def column_deviations(X: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
     """Standard deviations. A constant column has no scale of its own, and is given 1."""
     offsets = X - X[0]
     offsets -= np.average(offsets, axis=0, weights=shares)
+    units = np.maximum(offsets.max(axis=0), -offsets.min(axis=0))
+    offsets /= np.where(units > 0, units, 1)  # so that no square overflows or vanishes
     variances = np.average(np.square(offsets, out=offsets), axis=0, weights=shares)
     count = effective_count(X, shares)
-    return np.where(variances > 0, np.sqrt(variances * (count / (count - 1) if count > 1 else 1)), 1.0)
+    return np.where(variances > 0, units * np.sqrt(variances * (count / (count - 1) if count > 1 else 1)), 1.0)
 
 
 def effective_count(X: np.ndarray, shares: np.ndarray | None) -> float:
@@ -94,7 +97,7 @@ def choose_bandwidth(rule: str, X: np.ndarray, shares: np.ndarray | None, window
     elif rule == "silverman":
         widths = deviations * _normal_factor(n, d)
     elif rule == "loo":
-        widths = deviations * _likeliest_factor(X, shares, deviations, robust=False)
+        widths = _likeliest(X, shares, [deviations], robust=False)
     else:
         widths = _plug_in(X, shares, deviations, auto=rule == "auto")
     return widths / window.deviation
@@ -112,46 +115,54 @@ def _plug_in(X: np.ndarray, shares: np.ndarray | None, deviations: np.ndarray, *
         column = Column((X[:, j] - X[0, j]) / deviation, shares, n)
         widths[j], floors[j] = column.self_scaled() if auto else column.sheather_jones(), column.step / 2
     widths = deviations * widths * (_normal_factor(n, d) / _normal_factor(n, 1))
-    if auto and d > 1:  # single columns do not show how the rows lie
-        widths *= _likeliest_factor(X, shares, widths / _normal_factor(n, d), robust=True) / _normal_factor(n, d)
+    if auto and d > 1:  # single columns do not show how the rows lie, nor whether their detail can be afforded
+        detailed = widths / _normal_factor(n, d)
+        alike = np.ptp(np.log(detailed / deviations)) < _SAME_SHAPE
+        shapes = [detailed] if alike else [detailed, np.sqrt(detailed) * np.sqrt(deviations), deviations]
+        widths = _likeliest(X, shares, shapes, robust=True)
     return np.maximum(widths, deviations * floors) if auto else widths
 
 
-def _likeliest_factor(X: np.ndarray, shares: np.ndarray | None, widths: np.ndarray, *, robust: bool) -> float:
-    """The factor on `widths` with the best likelihood when each row is left out, together with its copies.
+def _likeliest(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray], *, robust: bool) -> np.ndarray:
+    """The multiple of one of `shapes` with the best likelihood when each row is left out, together with its copies.
 
     If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide; nor does
     a row that is repeated far more often than the rest.
     """
     kept, d = spread_rows(len(X), _WINDOW_ROWS), X.shape[1]
-    points = Scaling(widths, X)(X[kept])
-    if (points == points[0]).all():
-        return _normal_factor(len(X), d)
+    sample, rows = X[kept], spread_rows(len(kept), _SCORED_ROWS)
+    if (sample == sample[0]).all():
+        return shapes[0] * _normal_factor(len(X), d)
     weights = np.ones(len(kept)) if shares is None else shares[kept]
     if robust:
-        _, places, repeats = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+        _, places, repeats = np.unique(sample, axis=0, return_inverse=True, return_counts=True)
         weights = weights * np.minimum(1, 3 * np.quantile(repeats, 0.9) / repeats)[places.ravel()]
-    windows = WindowSum(RowDistance(), points, GAUSSIAN, np.log(weights))
-    rows = spread_rows(len(kept), _SCORED_ROWS)
 
-    def log_densities(factors: np.ndarray) -> np.ndarray:
+    def log_densities(widths: np.ndarray, octaves: np.ndarray) -> np.ndarray:
+        points = Scaling(widths, sample)(sample)
+        windows = WindowSum(RowDistance(), points, GAUSSIAN, np.log(weights))
+
         def work(span: slice) -> np.ndarray:
-            return windows.tile(points[rows[span]], factors, copies=False)[0][:, :, 0]
+            return windows.tile(points[rows[span]], 2.0**octaves, copies=False)[0][:, :, 0]
 
         tiles = spans(len(rows), windows.distance.tile(points)[0])
-        return np.concatenate(list(map_tiles(work, tiles, label="Bandwidth"))) - d * np.log(factors)
+        logs = np.concatenate(list(map_tiles(work, tiles, label="Bandwidth")))
+        return logs - d * log(2) * octaves - np.log(widths).sum()
 
-    coarse = 2.0 ** np.arange(3, -18, -1.5)
-    logs = log_densities(coarse)
-    floor = logs.max(axis=1, keepdims=True) - log(len(kept)) if robust else -np.inf
+    coarse = np.arange(3, -18, -1.5)
+    surveys = [log_densities(shape, coarse) for shape in shapes]
+    floor = np.hstack(surveys).max(axis=1, keepdims=True) - log(len(kept)) if robust else -np.inf
 
     def likelihoods(logs: np.ndarray) -> np.ndarray:
         return np.average(np.logaddexp(logs, floor), axis=0, weights=weights[rows])
 
-    octaves = np.log2(coarse[likelihoods(logs).argmax()]) + np.linspace(-1.5, 1.5, 13)
-    return float(
-        2.0 ** _peak(octaves, likelihoods(log_densities(2.0**octaves))) * (len(kept) / len(X)) ** (1 / (d + 4))
-    )
+    def refined(shape: np.ndarray, survey: np.ndarray) -> tuple[float, np.ndarray]:
+        octaves = coarse[likelihoods(survey).argmax()] + np.linspace(-1.5, 1.5, 13)
+        heights = likelihoods(log_densities(shape, octaves))
+        return heights.max(), shape * 2.0 ** _peak(octaves, heights)
+
+    _, widths = max(map(refined, shapes, surveys), key=lambda found: found[0])
+    return widths * (len(kept) / len(X)) ** (1 / (d + 4))
 
 
 def _peak(places: np.ndarray, heights: np.ndarray) -> float:

@@ -1,12 +1,16 @@
 """Reflection: what a density puts beyond a bound is folded back, so that it still integrates to one."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
 
+from hkm.density.distances import RowDistance
+from hkm.kernels.distances import exp
 from hkm.runtime.errors import InputError
+from hkm.runtime.jit import jit
 
 MAX_IMAGES = 20_000
 
@@ -45,13 +49,16 @@ def fold(X: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return X
 
 
-def reflections(bounds: np.ndarray, reach: np.ndarray) -> list[int]:
-    """For each column, how many times in a row to reflect for windows that are negligible past `reach`."""
+def reflections(bounds: np.ndarray, reach: np.ndarray, *, apart: bool) -> list[int]:
+    """For each column, how many times in a row to reflect for windows that are negligible past `reach`.
+
+    Unless the columns are reflected `apart`, every combination of their images is needed.
+    """
     widths, sides = bounds[:, 1] - bounds[:, 0], np.isfinite(bounds).sum(axis=1)
     counts = [
         2 + int(min(far / width, MAX_IMAGES)) if side == 2 else 1 for far, width, side in zip(reach, widths, sides)
     ]
-    if prod(1 + int(side) * count for side, count in zip(sides, counts)) > MAX_IMAGES:
+    if (sum if apart else prod)(1 + int(side) * count for side, count in zip(sides, counts)) > MAX_IMAGES:
         raise InputError(
             f"Reflection would need more than {MAX_IMAGES:,} mirror images of each point. "
             "Give bounds for fewer columns, or a bandwidth that is small beside the range between them."
@@ -76,6 +83,41 @@ def mirror_images(
                     yield from beyond(rows[near], images, column + 1)
 
     return beyond(np.arange(len(X)), X, 0)
+
+
+@dataclass(frozen=True)
+class ReflectedDistance:
+    """The r² for which exp(-r²/2) is a Gaussian plus all its mirror images, for rows within the bounds.
+
+    That sum is a product over the columns, so it costs the sum of their counts of images and not the product.
+    """
+
+    bounds: np.ndarray
+    counts: list[int]
+
+    def squares(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        squares = RowDistance().squares(A, B)
+        for column, (limits, count) in enumerate(zip(self.bounds, self.counts)):
+            if images := [image for image, _ in _column_images(A[:, column], limits[0], limits[1], count)]:
+                _add_images(A[:, column].copy(), np.column_stack(images), B[:, column].copy(), squares)
+        return squares
+
+    def tile(self, B: np.ndarray) -> tuple[int, int]:
+        return RowDistance().tile(B)
+
+
+@jit()
+def _add_images(places: Any, images: Any, others: Any, squares: Any) -> None:
+    """No image is nearer than the place itself, so its term is taken relative to that one's."""
+    gains = np.empty(len(others))
+    for i, place in enumerate(places):
+        gains[:] = 0
+        for image in images[i]:
+            for j in range(len(others)):
+                gains[j] += exp(min(0.5 * (place - image) * (place + image - 2 * others[j]), 0.0))
+        for j in range(len(others)):
+            if gains[j] > 1e-14:
+                squares[i, j] -= 2 * np.log(1 + gains[j])
 
 
 def _column_images(places: np.ndarray, low: float, high: float, count: int) -> Iterator[tuple[np.ndarray, float]]:

@@ -9,7 +9,7 @@ from hkm.density.windows import CUBE, Window
 from hkm.kernels.base import Kernel, Rows
 from hkm.kernels.distances import squared_distances
 from hkm.runtime.jit import jit
-from hkm.runtime.tiles import rows_per_tile, stack_tiles
+from hkm.runtime.tiles import rows_per_tile
 
 _FEW_COLUMNS = 4  # up to here, plain differences beat a matrix product
 
@@ -51,14 +51,15 @@ class KernelDistance:
 
     def prepare(self, X: np.ndarray) -> Rows:
         A = self.kernel.prepare(X)
-        diagonal = stack_tiles(
-            lambda span: self.kernel.block_diag(A[span]), (len(A),), self.kernel.tile_size(A), dtype=np.float64
-        )
-        return Rows((A, diagonal))
+        return Rows((A, self.kernel.diagonal(A).astype(np.float64)))
 
     def squares(self, A: Rows, B: Rows) -> np.ndarray:
-        squares = np.add.outer(A.parts[1], B.parts[1]) - 2 * self.kernel.block(A.parts[0], B.parts[0])
+        squares = self.ranks(A, B, 0.0) + A.parts[1][:, None]
         return np.maximum(squares, 0, out=squares)
+
+    def ranks(self, A: Rows, B: Rows, typical: float) -> np.ndarray:
+        """`squares` less k(a, a) + `typical`. Where k(b, b) is `typical`, a tiny k(a, b) is not rounded away."""
+        return (B.parts[1] - typical) - 2 * self.kernel.block(A.parts[0], B.parts[0])
 
     def tile(self, B: Rows) -> tuple[int, int]:
         side = self.kernel.tile_size(B.parts[0])
@@ -69,11 +70,15 @@ class KernelDistance:
 def _by_differences(A: Any, columns: Any, largest: bool) -> Any:
     squares = np.empty((len(A), columns.shape[1]))
     for i in range(len(A)):
-        row = squares[i]
-        row[:] = 0
-        for k in range(len(columns)):
+        row, a, column = squares[i], A[i, 0], columns[0]
+        for j in range(len(row)):
+            row[j] = (a - column[j]) ** 2
+        for k in range(1, len(columns)):
             a, column = A[i, k], columns[k]
-            for j in range(len(row)):
-                square = (a - column[j]) ** 2
-                row[j] = max(row[j], square) if largest else row[j] + square
+            if largest:
+                for j in range(len(row)):
+                    row[j] = max(row[j], (a - column[j]) ** 2)
+            else:
+                for j in range(len(row)):
+                    row[j] += (a - column[j]) ** 2
     return squares

@@ -27,7 +27,7 @@ _SMOOTH_CELLS, _KINKED_CELLS = (16, 4), (256, 16)  # per bandwidth, in one and i
 
 @stored
 @dataclass(frozen=True)
-class Grid:
+class ParzenGrid:
     """`heights` at `corner + index / fineness`, for bandwidth one. `strays` are the points that it leaves out."""
 
     corner: np.ndarray
@@ -36,7 +36,7 @@ class Grid:
     strays: np.ndarray
 
     @classmethod
-    def of(cls, X: np.ndarray, shares: np.ndarray | None, window: Window, scaling: Scaling) -> "Grid":
+    def of(cls, X: np.ndarray, shares: np.ndarray | None, window: Window, scaling: Scaling) -> "ParzenGrid":
         d, smooth = window.dimension, window.shape == GAUSSIAN
         fineness = (_SMOOTH_CELLS if smooth else _KINKED_CELLS)[d - 1]
         margin = int(min(window.radius, REACH) * fineness) + 2

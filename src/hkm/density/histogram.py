@@ -35,7 +35,9 @@ class HistogramDensity(Density):
         """Find the occupied `cells_` and their `weights_`."""
         X, shares = self._training_rows(X, sample_weight)
         d = X.shape[1]
-        if isinstance(self.width, str) and self.width == "auto":
+        if isinstance(self.width, str):
+            if self.width != "auto":
+                raise InputError(f"width must be a number, one for each column, or 'auto'; got {self.width!r}.")
             self.width_ = 3.5 * column_deviations(X, shares) * effective_count(X, shares) ** (-1 / (d + 2))
         else:
             self.width_ = _per_column("width", self.width, d)

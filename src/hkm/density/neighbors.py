@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from hkm.density.distances import KernelDistance
 from hkm.density.scan import Heaps, Scan
 from hkm.kernels.base import Kernel
+from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
 Found = tuple[np.ndarray, np.ndarray]
@@ -31,6 +32,8 @@ class Search:
         queries, rows = self._prepare(X), rows_per_tile(16 * k + 4 * X[0].size + 4096, most=512)
         tiles = spans(len(X), rows if self.distance is None else min(rows, self.distance.tile(self.points)[0]))
         for found, span in zip(map_tiles(lambda span: self._find(queries[span], k), tiles, label=label), tiles):
+            if not np.isfinite(found[0][:, -1]).all():
+                raise InputError("Some distances are too large to square (past 1e154). Scale the data down.")
             yield span, found
 
     def radii(self, X: np.ndarray, k: int) -> np.ndarray:
@@ -47,10 +50,12 @@ class Search:
         heaps = Heaps(len(queries), k, len(self.points))
         if self.scan is not None:
             self.scan.fill(heaps, queries)
-        elif self.distance is not None:
-            for span in spans(len(self.points), self.distance.tile(self.points)[1]):
-                heaps.offer(self.distance.squares(queries, self.points[span]), span.start)
-        return heaps.sorted()
+            return heaps.sorted()
+        assert self.distance is not None
+        typical = self.points.parts[1].min()
+        for span in spans(len(self.points), self.distance.tile(self.points)[1]):
+            heaps.offer(self.distance.ranks(queries, self.points[span], typical), span.start)
+        return heaps.sorted(queries.parts[1][:, None] + typical)
 
 
 def without_self(found: Found, own: np.ndarray) -> Found:

@@ -8,9 +8,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from hkm.density.bandwidths import Scaling, check_bandwidth, choose_bandwidth
 from hkm.density.base import Density, neighbor_count
-from hkm.density.bounds import check_bounds, fold, mirror_images, reflections
-from hkm.density.distances import RowDistance
-from hkm.density.grid import Grid
+from hkm.density.bounds import ReflectedDistance, check_bounds, fold, mirror_images, reflections
+from hkm.density.distances import Distance, RowDistance
+from hkm.density.grid import ParzenGrid
 from hkm.density.neighbors import Search
 from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
@@ -72,7 +72,7 @@ class ParzenDensity(Density):
         self.points_, self.weights_ = X, shares
         scaling = Scaling(self.bandwidth_, X)
         self.widths_ = self._local_widths(scaling(X)) if self.adaptive else None
-        self.grid_ = Grid.of(X, shares, window, scaling) if on_grid else None
+        self.grid_ = ParzenGrid.of(X, shares, window, scaling) if on_grid else None
         if self.bounds_ is not None:
             self._reflections(scaling)
         return self
@@ -92,24 +92,33 @@ class ParzenDensity(Density):
 
     def _local_widths(self, points: np.ndarray) -> np.ndarray:
         """Factors of geometric mean one. In one and two dimensions they follow Abramson's law, density^(-1/2)."""
-        k = neighbor_count("adaptive", "sqrt" if self.adaptive is True else self.adaptive, len(points))
+        k = neighbor_count(
+            "adaptive", "sqrt" if isinstance(self.adaptive, bool | np.bool_) else self.adaptive, len(points)
+        )
         radii = Search(points).radii(points, min(k + 1, len(points)))  # each row is its own first neighbour
         logs = np.log(np.maximum(radii, radii[radii > 0].min() if radii.any() else 1.0))
         return np.exp((logs - logs.mean()) * min(1, points.shape[1] / 2))
 
     def _log_density(self, X: np.ndarray) -> np.ndarray:
         scaling = Scaling(self.bandwidth_, self.points_)
-        unbounded = self._unbounded(scaling)
-        logs = unbounded(X, "Density")
+        summed = self._summed(scaling)
+        logs = summed(X, "Density")
         if self.bounds_ is not None:
-            inside = ((self.bounds_[:, 0] <= X) & (X <= self.bounds_[:, 1])).all(axis=1)  # noqa: SIM300
-            reach = np.where(inside, self._reach(logs), -1)[:, None] * scaling.extents
-            for rows, images in mirror_images(X, self.bounds_, self._reflections(scaling), reach):
-                logs[rows] = np.logaddexp(logs[rows], unbounded(images, None))
+            inside = ((self.bounds_[:, 0] <= X) & (self.bounds_[:, 1] >= X)).all(axis=1)
+            if not self._reflects_apart:
+                reach = np.where(inside, self._reach(logs), -1)[:, None] * scaling.extents
+                for rows, images in mirror_images(X, self.bounds_, self._reflections(scaling), reach):
+                    logs[rows] = np.logaddexp(logs[rows], summed(images, None))
             logs[~inside] = -np.inf
         return logs - scaling.log_volume
 
-    def _unbounded(self, scaling: Scaling) -> Callable[[np.ndarray, str | None], np.ndarray]:
+    @property
+    def _reflects_apart(self) -> bool:
+        """Whether the window is one product over the columns, and enough are bounded for that to save time."""
+        plain = self.window == "gaussian" and self.bandwidth_.ndim == 1 and self.widths_ is None
+        return plain and self.bounds_ is not None and np.isfinite(self.bounds_).any(axis=1).sum() > 3
+
+    def _summed(self, scaling: Scaling) -> Callable[[np.ndarray, str | None], np.ndarray]:
         """The log-density in scaled coordinates: the grid, if there is one, plus the windows that it does not hold."""
         window, grid = self._window, self.grid_
         rows = slice(None) if grid is None else grid.strays
@@ -118,7 +127,10 @@ class ParzenDensity(Density):
         log_heights = np.log(shares) + window.log_peak
         if self.widths_ is not None:
             log_heights -= window.dimension * np.log(self.widths_)
-        windows = WindowSum(RowDistance.of(window), points, window.shape, log_heights, self.widths_)
+        distance: Distance = RowDistance.of(window)
+        if self.bounds_ is not None and self._reflects_apart:
+            distance = ReflectedDistance(scaling(self.bounds_.T).T, self._reflections(scaling))
+        windows = WindowSum(distance, points, window.shape, log_heights, self.widths_)
 
         def log_density(X: np.ndarray, label: str | None) -> np.ndarray:
             queries = scaling(X)
@@ -138,4 +150,5 @@ class ParzenDensity(Density):
 
     def _reflections(self, scaling: Scaling) -> list[int]:
         assert self.bounds_ is not None
-        return reflections(self.bounds_, self._reach(np.array([self._window.log_peak])) * scaling.extents)
+        reach = self._reach(np.array([self._window.log_peak])) * scaling.extents
+        return reflections(self.bounds_, reach, apart=self._reflects_apart)

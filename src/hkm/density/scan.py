@@ -32,9 +32,10 @@ class Heaps:
         """Consider the points from `start` on, which are at these squared distances."""
         _offer_block(squares, start, self.squares, self.indices)
 
-    def sorted(self) -> tuple[np.ndarray, np.ndarray]:
+    def sorted(self, omitted: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """Distances and indices, given what was `omitted` from each query's squares."""
         _sort_heaps(self.squares, self.indices)
-        return np.sqrt(self.squares), self.indices
+        return np.sqrt(np.maximum(self.squares + omitted, 0)), self.indices
 
 
 class Scan:

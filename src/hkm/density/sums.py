@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
 from hkm.density.distances import Distance
 from hkm.density.windows import CUBE, EPANECHNIKOV, GAUSSIAN
-from hkm.kernels.distances import exp
 from hkm.runtime.jit import jit
+from hkm.runtime.simd import lanes, load, maximum, minimum, polynomial, power_of_two, rounded, splat, store, total
 from hkm.runtime.tiles import spans, stack_tiles
 
 _EDGE = 0.25 * (1 + 1e-9)  # a point on the cube's face stays inside, whichever way its scaling was rounded
+_LOG_TWO = float(np.log(2))
+_VANISHED = -500.0  # octaves below the largest term: nothing beside it, but no slow subnormal number either
+# 2^f on [-1/2, 1/2], to a part in 10^12
+_OCTAVE = tuple(Chebyshev.interpolate(np.exp2, 8, (-0.5, 0.5)).convert(kind=Polynomial).coef.tolist())
 
 
 @dataclass(frozen=True)
@@ -70,47 +75,64 @@ def _add_block(squares: Any, log_heights: Any, ends: Any, shape: int, rates: Any
     top = log_heights.max()
     if top == -np.inf:
         return
-    drops, scratch = np.abs(top - log_heights), np.empty(len(log_heights))
+    drops, ones = (top - log_heights) / _LOG_TWO, np.ones(len(log_heights))
+    costs, heights = np.empty_like(drops), np.empty_like(drops)
     for i in range(len(squares)):
         start = 0
         for run, end in enumerate(ends):
             if end > start:
-                row = squares[i, start:end]
-                nearest[i, run] = min(nearest[i, run], _least(row))
+                row, falls = squares[i, start:end], drops[start:end]
+                closest = _least(row, 1.0, row) / 2
+                nearest[i, run] = min(nearest[i, run], closest)
                 for b, rate in enumerate(rates):
-                    part = _log_sum(row, drops[start:end], shape, rate, scratch[: end - start])
+                    part = -np.inf
+                    if shape == GAUSSIAN:
+                        part = _log_sum(falls, 0.5 * rate / _LOG_TWO, row, ones)
+                    elif rate * closest < 1:
+                        _compact_terms(row, shape, rate, costs, heights)
+                        part = _log_sum(falls, 1.0, costs, heights)
                     logs[i, b, run] = np.logaddexp(logs[i, b, run], top + part)
             start = end
 
 
 @jit()
-def _log_sum(squares: Any, drops: Any, shape: int, rate: float, costs: Any) -> float:
-    """log sum exp(-drops) window(sqrt(rate * squares))."""
-    if shape == GAUSSIAN:
-        for j in range(len(costs)):
-            costs[j] = drops[j] + 0.5 * rate * squares[j]
-    else:
-        edge = _EDGE if shape == CUBE else 1.0
-        for j in range(len(costs)):
-            costs[j] = drops[j] + (0.0 if rate * squares[j] < edge else np.inf)
-    least, total = _least(costs), 0.0
+def _compact_terms(squares: Any, shape: int, rate: float, costs: Any, heights: Any) -> None:
+    """The heights of a window that ends, and a cost that is infinite outside it."""
+    edge = _EDGE if shape == CUBE else 1.0
+    for j in range(len(squares)):
+        square = min(rate * squares[j], 1.0)
+        costs[j] = 0.0 if square < edge else np.inf
+        heights[j] = 1.0 if shape == CUBE else 1 - square if shape == EPANECHNIKOV else 1 - np.sqrt(square)
+
+
+@jit()
+def _log_sum(drops: Any, rate: float, costs: Any, heights: Any) -> float:
+    """log sum heights 2^-(drops + rate costs), over as many terms as there are `drops`."""
+    least, whole = _least(drops, rate, costs), len(drops) - len(drops) % lanes(drops)
     if least == np.inf:
         return -np.inf
-    if shape == GAUSSIAN:
-        for j in range(len(costs)):
-            total += exp(least - costs[j])
-    else:
-        for j in range(len(costs)):
-            square = rate * squares[j]
-            height = 1.0 if shape == CUBE else 1 - square if shape == EPANECHNIKOV else 1 - np.sqrt(square)
-            total += max(height, 0.0) * exp(least - costs[j])
-    return np.log(total) - least
+    sums = splat(drops, 0.0)
+    for j in range(0, whole, lanes(drops)):
+        power = minimum(maximum(least - (load(drops, j) + rate * load(costs, j)), _VANISHED), 0.0)
+        octaves = rounded(power)
+        sums += polynomial(power - octaves, _OCTAVE) * (power_of_two(octaves) * load(heights, j))
+    found = total(sums)
+    for j in range(whole, len(drops)):
+        found += heights[j] * np.exp2(min(least - (drops[j] + rate * costs[j]), 0.0))
+    return np.log(found) - least * _LOG_TWO
 
 
 @jit(inline=True)
-def _least(numbers: Any) -> float:
-    """The minimum of numbers that are not negative. Their bits sort as they do, and only that loop vectorises."""
-    bits, least = numbers.view(np.int64), np.int64(0x7FF0000000000000)
-    for j in range(len(bits)):
-        least = min(least, bits[j])
-    return np.int64(least).view(np.float64)
+def _least(drops: Any, rate: float, costs: Any) -> float:
+    """The minimum of drops + rate costs."""
+    step = lanes(drops)
+    whole, each, least = len(drops) - len(drops) % step, splat(drops, np.inf), np.inf
+    for j in range(0, whole, step):
+        each = minimum(load(drops, j) + rate * load(costs, j), each)
+    lows = np.empty(step)
+    store(lows, 0, each)
+    for j in range(step):
+        least = min(least, lows[j])
+    for j in range(whole, len(drops)):
+        least = min(least, drops[j] + rate * costs[j])
+    return least

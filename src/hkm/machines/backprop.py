@@ -22,6 +22,7 @@ _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID}
 _LAYERS = {RELU: Relu(), TANH: Tanh(), SIGMOID: Sigmoid()}
 _GAINS = {IDENTITY: 0.5, RELU: 1.0, TANH: 1.0, SIGMOID: 2.0}  # deviation of a unit's first net input
 _RATES = {"adam": 0.01, "momentum": 0.03, "sgd": 0.1}
+_DECAYS = {"adam": 0.03, "momentum": 0.0, "sgd": 0.0}
 _EPOCHS, _LEAST_STEPS, _MOST_EPOCHS = 24, 1000, 200
 
 
@@ -35,7 +36,7 @@ class _Backprop(BaseEstimator):
         learning_rate: float | str = "auto",
         schedule: str = "cosine",
         momentum: float = 0.9,
-        weight_decay: float = 0.03,
+        weight_decay: float | str = "auto",
         epochs: int | str = "auto",
         batch_size: int = 128,
         early_stopping: bool = False,
@@ -97,8 +98,9 @@ class _Backprop(BaseEstimator):
     def _descent(self, net: Perceptron) -> Descent:
         if check_number("momentum", self.momentum, least=0) >= 1:
             raise InputError(f"momentum must be below 1; got {self.momentum!r}.")
-        decay = check_number("weight_decay", self.weight_decay, least=0)
-        return Descent(net, check_choice("optimizer", self.optimizer, _RATES), self.momentum, decay)
+        optimizer = check_choice("optimizer", self.optimizer, _RATES)
+        decay = _DECAYS[optimizer] if self.weight_decay == "auto" else self.weight_decay
+        return Descent(net, optimizer, self.momentum, check_number("weight_decay", decay, least=0))
 
     def _plan(self, count: int) -> Plan:
         batch_size = min(check_count("batch_size", self.batch_size), count)
@@ -157,7 +159,7 @@ class BackpropClassifier(_Backprop, Classifier):
         learning_rate: float | str = "auto",
         schedule: str = "cosine",
         momentum: float = 0.9,
-        weight_decay: float = 0.03,
+        weight_decay: float | str = "auto",
         epochs: int | str = "auto",
         batch_size: int = 128,
         early_stopping: bool = False,

@@ -33,7 +33,7 @@ def plot_density(density: ParzenDensity, names: Sequence[str], path: str | os.Pa
         figure = Figure(figsize=(6.4, 4.4), dpi=120, layout="constrained")
         axes = figure.subplots()
         shown = density.points_[spread_rows(len(density.points_), _SHOWN_ROWS)]
-        ticks = _ticks(density, 1024 if len(names) == 1 else 160)
+        ticks = _ticks(density, 4096 if len(names) == 1 else 160)
         (_curve if len(names) == 1 else _contours)(axes, density, ticks, shown)
         axes.set(xlim=ticks[0][[0, -1]], xlabel=names[0], ylabel=[*names, "density"][1])
         if (beyond := sum(((x < t[0]) | (x > t[-1]) for x, t in zip(density.points_.T, ticks)), False)).any():
