@@ -135,9 +135,13 @@ def _draw(count: int, schedule: Schedule, random: np.random.Generator, Z: np.nda
     if Z is None:
         return [random.choice(count, schedule.rows, replace=False) for _ in range(schedule.batches)]
     size, anchors = schedule.rows // _PATCHES, Z[random.integers(count, size=_PATCHES * schedule.batches)]
+    return [np.unique(patches) for patches in np.split(nearest(Z, anchors, size), schedule.batches)]
+
+
+def nearest(Z: np.ndarray, anchors: np.ndarray, count: int) -> np.ndarray:
+    """For each anchor, the places of the `count` rows of `Z` that are closest to it."""
     distances = np.einsum("ij,ij->i", Z, Z) - 2 * anchors @ Z.T
-    nearest = np.argpartition(distances, size, axis=1)[:, :size]
-    return [np.unique(patches) for patches in np.split(nearest, schedule.batches)]
+    return np.argpartition(distances, min(count, len(Z) - 1), axis=1)[:, :count]
 
 
 class _Adam:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.norm_learning import Schedule, learn, penalty
+from hkm.auto.norm_shrinking import shrunk
 from hkm.auto.recipe import Settings
 from hkm.auto.table_encoding import LabelColumn, TableEncoding, fit_encoding
 from hkm.auto.table_input import as_columns
@@ -22,6 +23,7 @@ from hkm.runtime.tiles import map_tiles, rows_per_tile, stack_tiles
 
 SMALL = 2000  # rows up to which the norm is learned once per fold
 MOST_LEARNING_ROWS = 40_000
+_MOST_CHECKING_ROWS = 1000
 _FOLDS = {"low": 2, "medium": 3, "high": 5}
 _SMALL_SCHEDULES = {"low": Schedule(40, 1, 200), "medium": Schedule(80, 1, 300), "high": Schedule(120, 1, 600)}
 _LARGE_SCHEDULES = {"low": Schedule(80, 2, 240), "medium": Schedule(250, 2, 320), "high": Schedule(500, 4, 480)}
@@ -124,10 +126,17 @@ def _small_schedule(task: Task, effort: str) -> Schedule:
 def _fit_large(family: NormFamily, X: np.ndarray, task: Task, settings: Settings) -> tuple[Parameters, Solution]:
     """One norm, learned without the rows that the solver holds out."""
     kept, held = task.split(task.hold_out_size, settings.seed)
-    kept = np.random.default_rng(settings.seed).permutation(kept)[:MOST_LEARNING_ROWS]
+    random, checks = np.random.default_rng(settings.seed), kept[:0]
+    if task[kept].units.any():
+        kept, checks = (
+            kept[part] for part in task[kept].split(min(len(kept) // 6, _MOST_CHECKING_ROWS), settings.seed)
+        )
+    kept, checks = random.permutation(kept)[:MOST_LEARNING_ROWS], random.permutation(checks)[:_MOST_CHECKING_ROWS]
     schedule = replace(_LARGE_SCHEDULES[settings.effort], local=task.groups is None)
     with stage("Learning the norm", schedule.steps) as advance, blas_threads(1):
         given = learn(family, X[kept], task[kept], schedule, settings.seed, advance)
+        if len(checks):
+            given = shrunk(family, given, X[kept], task[kept], X[checks], task[checks])
     solution = _solve(family.norm(given), X, task, penalty(given), settings.seed)
     honest = np.isin(solution.left_out.rows, held)
     return given, _judged(solution, task, solution.left_out.rows[honest], solution.left_out.scores[honest])

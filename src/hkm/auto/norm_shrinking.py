@@ -1,0 +1,37 @@
+"""Pull a learned norm back towards the plain one, as far as rows that it was not learned from ask."""
+
+import numpy as np
+
+from hkm.auto.norm_learning import nearest, penalty
+from hkm.auto.table_norm import NormFamily, Parameters
+from hkm.machines.task import Task
+from hkm.runtime.tiles import map_tiles, spans
+
+_SHARES = (1.0, 0.6, 0.35, 0.2)
+_TOGETHER, _NEIGHBOURS = 8, 32
+
+
+def shrunk(
+    family: NormFamily, given: Parameters, X: np.ndarray, task: Task, new: np.ndarray, wanted: Task
+) -> Parameters:
+    """`given`, scaled down for as long as that helps the rows `X` to predict the rows `new`."""
+    best, least = given, np.inf
+    for share in _SHARES:
+        trial = {name: share * part for name, part in given.items()}
+        if (loss := wanted.loss(local_scores(family, trial, X, task, new))) >= least:
+            break
+        best, least = trial, loss
+    return best
+
+
+def local_scores(family: NormFamily, given: Parameters, X: np.ndarray, task: Task, new: np.ndarray) -> np.ndarray:
+    """Ridge predictions for `new`, a few at a time from their neighbours in `X`, which stand in for the whole table."""
+    norm, ridge = family.norm(given), penalty(given) * task.row_weights.mean() / task.row_weights
+    Z, queries, block = norm(X), norm(new), norm.kernel.block
+
+    def work(span: slice) -> np.ndarray:
+        rows = np.unique(nearest(Z, queries[span], _NEIGHBOURS))
+        C = block(Z[rows], Z[rows]) + 1 + np.diag(ridge[rows])
+        return (block(queries[span], Z[rows]) + 1) @ np.linalg.solve(C, task.targets[rows])
+
+    return np.vstack(list(map_tiles(work, spans(len(new), _TOGETHER))))
