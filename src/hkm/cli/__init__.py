@@ -17,6 +17,8 @@ from hkm.cli.evaluate import evaluate
 from hkm.cli.explain import explain
 from hkm.cli.features import features
 from hkm.cli.fit import fit
+from hkm.cli.gram import gram
+from hkm.cli.interrupt import prompt_interrupts
 from hkm.cli.predict import predict
 from hkm.cli.terminal import plain_messages
 
@@ -56,6 +58,7 @@ app.command()(info)
 app.command()(audit)
 app.command()(explain)
 app.command()(features)
+app.command()(gram)
 app.command()(density)
 
 
@@ -63,4 +66,5 @@ def main() -> None:
     logging.getLogger("tifffile").disabled = True  # what matters of its complaints is in our errors
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, and a file's name keeps its bytes
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
-    app(prog_name="hkm")
+    with prompt_interrupts():
+        app(prog_name="hkm")

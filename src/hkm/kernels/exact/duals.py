@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from hkm.kernels.exact.slots import add_product
 from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
 from hkm.layers.base import Layer
 from hkm.layers.channels import Normalize
@@ -81,9 +82,10 @@ def tanh_as_erfs(dtype: np.dtype) -> np.ndarray:
 
 
 def _fit(function: Callable[[np.ndarray], np.ndarray], *degrees: int) -> Any:
-    """For float32 and float64, the coefficients of a polynomial that interpolates `function` on [0, 1]."""
+    """Polynomials that interpolate `function` on [0, 1]: that for float32, and the two halves of that for float64."""
     fits = (Chebyshev.interpolate(function, degree, domain=(0, 1)).convert(kind=Polynomial) for degree in degrees)
-    return tuple(tuple(fit.coef.tolist()) for fit in fits)
+    single, double = (tuple(fit.coef.tolist()) for fit in fits)
+    return single, double[::2], double[1::2]
 
 
 def _arc(t: np.ndarray) -> np.ndarray:
@@ -97,7 +99,7 @@ def _arc_integral(t: np.ndarray) -> np.ndarray:
 
 
 # For a correlation of 1 - t, the angle over 2 pi is t^0.5 _ARC(t), and its integral in t is t^1.5 _ARC_INTEGRAL(t).
-_ARC, _ARC_INTEGRAL = _fit(_arc, 6, 15), _fit(_arc_integral, 4, 14)
+_ARC, _ARC_INTEGRAL = _fit(_arc, 6, 15), _fit(_arc_integral, 4, 13)
 _ARCTAN = _fit(lambda square: np.arctan(np.sqrt(square)) / np.sqrt(square), 8, 18)
 _EXPM1 = tuple(tuple(1 / factorial(n + 1) for n in range(count)) for count in (7, 13))
 _LOG2 = log(2)
@@ -105,6 +107,14 @@ _LOG2 = log(2)
 # A correlation this close to 1 is taken for 1, since the root of a rounding error would be a large error.
 _SNAP = tuple(8 * float(np.finfo(dtype).eps) for dtype in (np.float32, np.float64))
 _TINY = tuple(float(np.finfo(dtype).tiny) for dtype in (np.float32, np.float64))
+
+
+@inlined
+def _series(t: Any, fits: Any) -> Any:
+    """A polynomial from `_fit`. The long one of float64 runs as two chains, of even and of odd powers."""
+    square = t * t
+    double = add_product(polynomial(square, fits[1]), t, polynomial(square, fits[2]))
+    return by_precision(t, (polynomial(t, fits[0]), double))
 
 
 @inlined
@@ -120,8 +130,8 @@ def relu(k: Any, x: Any, y: Any, inverse: Any) -> Any:
     gap = x * y - absolute(k)
     t = gap * inverse
     root = simd.sqrt(absolute(t))
-    value = (gap * root) * polynomial(t, by_precision(t, _ARC_INTEGRAL)) + maximum(0.0, 0.5 * k)
-    angle = where_above(t, by_precision(t, _SNAP), root * polynomial(t, by_precision(t, _ARC)), 0.0)
+    value = (gap * root) * _series(t, _ARC_INTEGRAL) + maximum(0.0, 0.5 * k)
+    angle = where_above(t, by_precision(t, _SNAP), root * _series(t, _ARC), 0.0)
     return value, where_above(k, 0.0, 0.5 - angle, angle)
 
 
@@ -143,7 +153,7 @@ def _arctan(above: Any, below: Any) -> Any:
     """arctan(above / below) for below >= 0, and 0 for 0 / 0."""
     size = absolute(above)
     ratio = minimum(size, below) / maximum(by_precision(size, _TINY), maximum(size, below))
-    angle = ratio * polynomial(ratio * ratio, by_precision(ratio, _ARCTAN))
+    angle = ratio * _series(ratio * ratio, _ARCTAN)
     angle = where_above(size, below, pi / 2 - angle, angle)
     return where_above(above, 0.0, angle, 0.0 - angle)
 

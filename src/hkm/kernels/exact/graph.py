@@ -96,7 +96,7 @@ def _apply(site: Site, state: _State) -> tuple[tuple[_Part, ...], Law]:
             return _add(site, ends) if isinstance(layer, Add) else _concat(ends)
         case HW(linear=Conv()):
             raise site.refusal("it pools over the orbit of each patch. A Network's own group has an exact kernel")
-    raise site.refusal("no formula gives the covariance of its output")
+    raise site.refusal("hkm has no formula for the covariance of its output")
 
 
 def _add(site: Site, ends: list[_State]) -> tuple[tuple[_Part, ...], Law]:
