@@ -58,8 +58,9 @@ def parzen_and_knn(left, right, rng):
 
 def dimension(left, right, rng):
     def error(model, count, d):
-        X, queries = rng.standard_normal((count, d)), rng.standard_normal((2000, d))
-        return np.median(np.abs(model.fit(X).score_samples(queries) - stats.norm.logpdf(queries).sum(axis=1)))
+        samples, queries = rng.standard_normal((max(2, 8000 // count), count, d)), rng.standard_normal((1000, d))
+        truth = stats.norm.logpdf(queries).sum(axis=1)
+        return np.median([np.abs(model.fit(X).score_samples(queries) - truth) for X in samples])
 
     dimensions, counts = (1, 2, 3, 4, 6, 8, 12, 16), (100, 400, 1600, 6400, 25_600)
     for name, model in {"Parzen": hkm.ParzenDensity(), "k-NN": hkm.KNNDensity()}.items():
@@ -68,8 +69,8 @@ def dimension(left, right, rng):
         errors = [error(hkm.ParzenDensity(bandwidth="scott"), count, d) for count in counts]
         right.loglog(counts, errors, "o-", color=color, label=f"d = {d}")
     left.set(title="2,000 normal points", xlabel="dimension", ylabel="median error of the log-density", yscale="log")
-    right.set(title="Parzen with Scott's rule", xlabel="points")
-    right.legend(frameon=False, loc="lower left")
+    right.set(title="Parzen with Scott's rule", xlabel="points", ylim=(4e-3, 4))
+    right.legend(frameon=False, loc="lower left", ncols=3)
 
 
 if __name__ == "__main__":

@@ -97,10 +97,12 @@ def test_adaptive_windows_follow_the_neighbours(window):
     assert_allclose(model.score_samples(queries), expected, atol=1e-9)
 
 
-def test_adaptive_windows_survive_ties():
-    X = np.r_[np.zeros((50, 1)), normal(50, 1)]
-    places, volume = midpoints(-12, 12, 20_000, 1)
-    assert np.exp(ParzenDensity(adaptive=True).fit(X).score_samples(places)).sum() * volume == pytest.approx(1)
+def test_adaptive_windows_make_no_spike_of_ties():
+    X = np.r_[np.zeros((50, 1)), [[1e-9]], normal(400, 1)]
+    places, volume = midpoints(-12, 12, 4001, 1)
+    heights = np.exp(ParzenDensity(adaptive=True).fit(X).score_samples(places))
+    assert heights.sum() * volume == pytest.approx(1)
+    assert heights.max() < 1.5
 
 
 def test_one_bound_mirrors_the_data():
@@ -164,6 +166,13 @@ def test_the_grid_sums_outliers_exactly(d):
     with hkm.resources(memory="4MB"):
         model = ParzenDensity(bandwidth=0.3, method="grid").fit(X)
     assert_allclose(model.score_samples(X[-20:]), log_parzen(X, X[-20:], 0.3), atol=5e-3)
+
+
+def test_the_grid_joins_its_tiles():
+    X, weights = np.r_[normal(300_000, 1), [[1e12]]], np.linspace(0, 1, 300_001)
+    with hkm.resources(memory="1MB"):
+        model = ParzenDensity(bandwidth=0.3, method="grid").fit(X, sample_weight=weights)
+    assert_allclose(model.score_samples(X[-5:]), log_parzen(X, X[-5:], 0.3, weights=weights), atol=1e-5)
 
 
 @pytest.mark.parametrize(

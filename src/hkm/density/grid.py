@@ -18,10 +18,11 @@ from hkm.density.windows import GAUSSIAN, Window
 from hkm.runtime.codec import stored
 from hkm.runtime.jit import jit
 from hkm.runtime.resources import current
+from hkm.runtime.tiles import map_tiles, spans
 
 REACH = 10  # bandwidths, at which a Gaussian window is cut
 
-_MAX_CELLS = 1 << 22
+_MAX_CELLS, _TILE_ROWS = 1 << 22, 1 << 18
 _SMOOTH_CELLS, _KINKED_CELLS = (16, 4), (256, 16)  # per bandwidth, in one and in two dimensions
 
 
@@ -42,12 +43,20 @@ class ParzenGrid:
         margin = int(min(window.radius, REACH) * fineness) + 2
         corners = np.array(list(product(*((column.min(), column.max()) for column in X.T))))
         low, high = _covered(scaling(corners), min(_MAX_CELLS, current().memory / 32) / fineness**d)
-        masses = np.zeros(((high - low) * fineness).astype(np.intp) + 5)
-        steps = np.linalg.inv(scaling.stretch(np.eye(d))) * fineness
-        held = _spread(X, shares, scaling.origin, steps, 2 - low * fineness, masses.reshape(len(masses), -1))
-        masses = np.pad(masses * (fineness**d / (len(X) if shares is None else 1)), margin)
-        heights = _convolve(masses, window, fineness, margin - 2)
-        return cls(low - (margin + 2) / fineness, fineness, heights, np.flatnonzero(~held))
+        masses, strays = np.zeros(((high - low) * fineness).astype(np.intp) + 5), []
+        steps, start = np.linalg.inv(scaling.stretch(np.eye(d))) * fineness, 2 - low * fineness
+
+        def work(span: slice) -> tuple[np.ndarray, np.ndarray]:
+            part, weights = np.zeros(masses.shape), None if shares is None else shares[span]
+            lost = _spread(X[span], weights, scaling.origin, steps, start, part.reshape(len(part), -1))
+            return part, span.start + np.flatnonzero(lost)
+
+        for part, lost in map_tiles(work, spans(len(X), max(_TILE_ROWS, 8 * masses.size)), tile_bytes=masses.nbytes):
+            masses += part
+            strays.append(lost)
+        masses *= fineness**d / (len(X) if shares is None else 1)
+        heights = _convolve(np.pad(masses, margin), window, fineness, margin - 2)
+        return cls(low - (margin + 2) / fineness, fineness, heights, np.concatenate(strays))
 
     def __call__(self, queries: np.ndarray) -> np.ndarray:
         """The log of the density."""
@@ -88,35 +97,39 @@ def _spline(place: float, size: int) -> tuple[int, tuple[float, float, float]]:
     """The first of three cells, or -1 off the grid, and their weights."""
     if not 0.5 <= place < size - 1.5:
         return -1, (0.0, 0.0, 0.0)
-    cell = int(place + 0.5)
-    offset = place - cell
-    return cell - 1, (0.5 * (0.5 - offset) ** 2, 0.75 - offset * offset, 0.5 * (0.5 + offset) ** 2)
+    middle = np.floor(place + 0.5)
+    offset = place - middle
+    return int(middle) - 1, (0.5 * (0.5 - offset) ** 2, 0.75 - offset * offset, 0.5 * (0.5 + offset) ** 2)
 
 
 @jit(reorder=False)
 def _spread(X: Any, shares: Any, origin: Any, steps: Any, start: Any, masses: Any) -> Any:
-    """Row x lands at cell start + (x - origin) @ steps. Returns which rows landed on the grid."""
-    held, (height, width) = np.zeros(len(X), np.bool_), masses.shape
+    """Row x lands at cell start + (x - origin) @ steps. Returns which rows missed the grid."""
+    lost, (height, width) = np.zeros(len(X), np.bool_), masses.shape
     x0, y0, top, left = origin[0], origin[-1], start[0], start[-1]
     xx, xy, yy = steps[0, 0], steps[0, -1], steps[-1, -1]  # the map is triangular
     if X.shape[1] == 1:
         cells = masses.ravel()
         for i in range(len(X)):
             row, down = _spline(top + (X[i, 0] - x0) * xx, height)
-            if row >= 0:
-                held[i], share = True, 1.0 if shares is None else shares[i]
+            if row < 0:
+                lost[i] = True
+            else:
+                share = 1.0 if shares is None else shares[i]
                 for a in range(3):
                     cells[np.uintp(row + a)] += share * down[a]
-        return held
+        return lost
     for i in range(len(X)):
         row, down = _spline(top + (X[i, 0] - x0) * xx, height)
         column, across = _spline(left + (X[i, 0] - x0) * xy + (X[i, 1] - y0) * yy, width)
-        if row >= 0 and column >= 0:
-            held[i], share = True, 1.0 if shares is None else shares[i]
+        if row < 0 or column < 0:
+            lost[i] = True
+        else:
+            share = 1.0 if shares is None else shares[i]
             for a in range(3):
                 for b in range(3):
                     masses[np.uintp(row + a), np.uintp(column + b)] += share * down[a] * across[b]
-    return held
+    return lost
 
 
 @jit()

@@ -1,6 +1,7 @@
 """The Parzen window estimate of a density."""
 
 from collections.abc import Callable
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -91,13 +92,20 @@ class ParzenDensity(Density):
         return Window.named(self.window, self.points_.shape[1])
 
     def _local_widths(self, points: np.ndarray) -> np.ndarray:
-        """Factors of geometric mean one. In one and two dimensions they follow Abramson's law, density^(-1/2)."""
+        """Factors of geometric mean one. In one and two dimensions they follow Abramson's law, density^(-1/2).
+
+        The density is counted in a ball that reaches several distinct rows, so that ties make no spikes.
+        """
         k = neighbor_count(
             "adaptive", "sqrt" if isinstance(self.adaptive, bool | np.bool_) else self.adaptive, len(points)
         )
-        radii = Search(points).radii(points, min(k + 1, len(points)))  # each row is its own first neighbour
-        logs = np.log(np.maximum(radii, radii[radii > 0].min() if radii.any() else 1.0))
-        return np.exp((logs - logs.mean()) * min(1, points.shape[1] / 2))
+        distinct, places, repeats = np.unique(points, axis=0, return_inverse=True, return_counts=True)
+        k, d = min(ceil(k * (len(distinct) / len(points)) ** 0.5), len(distinct) - 1), points.shape[1]
+        logs = np.zeros(len(distinct))
+        for span, (radii, rows) in Search(distinct).tiles(distinct, k + 1):  # each row is its own first neighbour
+            logs[span] = np.log(np.maximum(radii[:, -1], 1e-150)) - np.log(repeats[rows].sum(axis=1)) / d
+        logs = logs[places.ravel()]
+        return np.exp((logs - logs.mean()) * min(1, d / 2))
 
     def _log_density(self, X: np.ndarray) -> np.ndarray:
         scaling = Scaling(self.bandwidth_, self.points_)
