@@ -11,6 +11,7 @@ from hkm.layers.groups import as_group
 _FLOOR = 1e-3  # under each root, where responses are of order 0.1
 _LEAST_SIDE = 12
 _WIDEST = 1024
+_LARGE = 7
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,17 @@ class Block:
         """The block with `width` templates, pooled onto each of `grids`."""
         fine = max(grids) > 1
         layers = _shrink(shape, [round(side / self.scale) or 1 for side in shape[:2]])
+        # Large patches are for faint shapes in noise, which whitening would raise and a high threshold keeps out.
+        whiten, threshold = (1.0, 1.5) if self.size >= _LARGE else (0.03, 1.25) if fine else (0.01, 0.75)
         # Coarse patches keep their mean, and so carry brightness and colour.
-        layers += [PatchNorm(self.size, stride=self.stride, center=self.scale == 1, whiten=0.03 if fine else 0.01)]
+        layers += [PatchNorm(self.size, stride=self.stride, center=self.scale == 1, whiten=whiten)]
         sides = chain_shape(layers, shape, 0)
         if self.inner:
             layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5), *_boxes(sides, _cells(fine))]
             layers += [Root(floor=_FLOOR), PatchNorm(1, center=False, whiten=1.0 if fine else 0.1)]
             layers += [Dense(width=width, templates="data"), Ramps()]
         else:
-            layers += [Dense(width=width, templates="data"), Ramps(threshold=1.25 if fine else 0.75)]
+            layers += [Dense(width=width, templates="data"), Ramps(threshold=threshold)]
             layers += _boxes(sides, 2 * max(grids)) if fine else []
         ends = [[SmoothPool(grid, sigma=0.4 if grid > 1 else 0), Root(floor=_FLOOR), Flatten()] for grid in grids]
         return layers + (ends[0] if len(ends) == 1 else [Concat(*ends)])
@@ -52,7 +55,8 @@ class Block:
 
 def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:
     """The sizes worth trying for the main patches, the usual one first."""
-    return (3,) if shape[2] > 4 or _sparse(shape, grid) else (5, 3) if grid > 1 else (3, 5)
+    usual = (3,) if shape[2] > 4 or _sparse(shape, grid) else (5, 3) if grid > 1 else (3, 5)
+    return (*usual, _LARGE) if Block(_LARGE).work(shape, 8, 1, 32) <= 5e7 else usual
 
 
 def design(
@@ -64,11 +68,11 @@ def design(
     """
     order = as_group(group).order(shape) if group else 1
     largest = 5 if shape[2] <= 4 else 3
-    if _sparse(shape, grid):  # patches of the image's parity keep the windows symmetric
+    if _sparse(shape, grid) and patch < _LARGE:  # patches of the image's parity keep the windows symmetric
         blocks = [Block(4 + shape[0] % 2, stride=2)]
         firsts = [Block(3), *blocks]
     else:
-        blocks = firsts = [Block(patch), Block(8 - patch if largest == 5 else 2, share=0.3)]
+        blocks = firsts = [Block(patch), Block(3 if patch > 3 else 5 if largest == 5 else 2, share=0.3)]
     scales = [scale for scale in (2, 4) if min(shape[:2]) >= _LEAST_SIDE * scale]
     blocks = blocks + [Block(largest, scale, share=(1.0 if grid == 1 else 0.5) / (scale // 2) ** 2) for scale in scales]
     for kind in firsts[:depth]:

@@ -57,7 +57,7 @@ class Search:
             candidates = SYMMETRIES if square else SYMMETRIES[:3]
             losses, scores = zip(*map_tiles(judge, candidates))
             self.symmetry_scores = {group or "none": score for group, score in zip(candidates, scores)}
-            symmetry = candidates[int(np.argmin(np.mean(losses, axis=1)))]
+            symmetry = candidates[_clear_winner(np.array(losses))]  # a wrong symmetry costs more than a missed one
 
         by_row = np.array(list(map_tiles(lambda grid: probe(gram(symmetry, grid), self.task), GRIDS)))
         best = by_row[by_row.mean(axis=1).argmin()]
@@ -72,8 +72,7 @@ class Search:
             if len(options) == 1:
                 return options[0]
             losses = np.array(list(map_tiles(lambda each: probe(each, self.task), [gram(one) for one in options])))
-            gains = losses[0] - losses
-            return options[int(np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(len(self.task))))]
+            return options[_clear_winner(losses)]
 
         @cache
         def gram(size: Size, block: Block) -> np.ndarray:
@@ -90,6 +89,12 @@ class Search:
         images = Mapped(lambda batch: resize(batch, size), self.images, shape)
         network = fit_network(Network(block.layers(shape, grids, width), group=group), images, width, self.rng)
         return plan_orbits(network, shape).map(images)
+
+
+def _clear_winner(losses: np.ndarray) -> int:
+    """The option (a row of `losses`) that gains most on the first, after a standard error is taken off."""
+    gains = losses[0] - losses
+    return int(np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(gains.shape[1])))
 
 
 def _members(group: str | Group | None, largest: str | Group | None) -> slice | list[int]:

@@ -43,10 +43,6 @@ class NetworkModel:
     def left_out(self) -> LeftOut:
         return self.head.solution.left_out
 
-    @property
-    def holds_examples(self) -> bool:
-        return self.head.examples is not None
-
     def __getstate__(self) -> dict[str, Any]:
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
         return {name: part for name, part in vars(self).items() if name not in cached}

@@ -57,7 +57,7 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         shape = network.item_shape(X.shape, self.input_shape)
         self.network_ = fit_network(network, X.reshape(-1, *shape), width, generator(self.random_state))
         self.input_shape_ = shape
-        vars(self).pop("_plan", None)
+        self._plan = plan(self.network_, shape)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
