@@ -26,7 +26,7 @@ from hkm.runtime.source import Mapped
 
 @dataclass(frozen=True)
 class Effort:
-    columns: int  # features, three to a template
+    columns: int  # features, two or three to a template
     least_columns: int  # however many or long the series are
     work: float  # features times samples, over the training set
     cells: float  # features times series
@@ -35,9 +35,9 @@ class Effort:
 
 
 _EFFORTS = {
-    "low": Effort(9216, 1536, 1.5e10, 2e7, 150, (0.1,)),
-    "medium": Effort(24_576, 3072, 6e10, 4e7, 500, GAMMAS),
-    "high": Effort(73_728, 9216, 5e11, 2e8, 1000, GAMMAS),
+    "low": Effort(6144, 1536, 1e10, 2e7, 150, (0.1,)),
+    "medium": Effort(16_384, 2048, 4e10, 4e7, 500, GAMMAS),
+    "high": Effort(49_152, 8192, 3e11, 2e8, 1000, GAMMAS),
 }
 _INTAKE_ROWS = 300
 
@@ -102,7 +102,7 @@ def _choose(
 
     room = min(effort.work / series.samples, effort.cells / min(len(task), GRAM_MOST / 2))
     columns = float(np.clip(room, effort.least_columns, effort.columns))
-    search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 96)), settings.seed)
+    search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 64)), settings.seed)
     if group == "auto":
         signed = intake.offset is None or not intake.offset.any()
         group = search.symmetry([factor for factor in FACTORS if signed or factor != "negate"])

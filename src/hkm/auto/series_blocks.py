@@ -26,23 +26,27 @@ from hkm.layers.base import Layer
 from hkm.layers.groups import as_group
 
 TAPS = 9
-RIVALS = 8
+RIVALS = 4
 MOST_MIXED = 3  # channels that one template looks at
 ROOT = Root(floor=1e-3)
 
+_SHRINK = 0.75  # thresholds are this share of a response: the far tails give noisy counts
 _JITTER = 1e-3  # keeps thresholds off the values that flat stretches give exactly
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The share of the features that look at differences, and the share pooled over `cells` stretches each."""
+    """Whether ramps are pooled beside steps and wins, the share of the features that look at differences, and the
+    share that is pooled over `cells` stretches each."""
 
+    ramps: bool = True
     differences: float = 0.5
     cells: int = 1
     local: float = 0.0
 
     def __str__(self) -> str:
-        return "global" if self.cells == 1 else f"global, and over {self.cells} stretches"
+        what = "steps, ramps and wins" if self.ramps else "steps and wins"
+        return f"{what}; global" + f" and over {self.cells} stretches" * (self.cells > 1)
 
 
 def factors(group: str | Group | None) -> tuple[str, ...]:
@@ -65,16 +69,21 @@ class Designer:
     def network(self, group: str | Group | None, layout: Layout, columns: float) -> Network:
         """A network with about `columns` features, and fewer under a group that needs many passes."""
         cyclic, order = "shifts" in factors(group), passes(group, self.shape)
+        activations = [Step(), *[Relu()] * layout.ramps, Winner(RIVALS)]
+        width = columns / (len(activations) * order)
         blocks = [
-            self.block(difference, cyclic, cells, columns * share * part / (3 * cells * order), RIVALS)
+            self.block(difference, cyclic, cells, width * share * part / cells, activations)
             for cells, share in ((1, 1 - layout.local), (layout.cells, layout.local))
             for difference, part in ((False, 1 - layout.differences), (True, layout.differences))
             if share
         ]
         return Network([Concat(*blocks), ROOT], group=group, spread=order > 1)
 
-    def block(self, difference: bool, cyclic: bool, cells: int, width: float, rivals: int = 1) -> list[Layer]:
-        """About `width` templates on the series or on its differences, with a Winner among `rivals` if several."""
+    def block(
+        self, difference: bool, cyclic: bool, cells: int, width: float, activations: Sequence[Layer]
+    ) -> list[Layer]:
+        """About `width` templates on the series or on its differences."""
+        rivals = max(layer.size if isinstance(layer, Winner) else 1 for layer in activations)
         first = [Difference(padding="circular" if cyclic else "valid")] if difference else []
         items = [first[0](item[None])[0] for item in self.items] if first else self.items
         packs = max(2, round(width / (rivals * LANES)))
@@ -87,7 +96,7 @@ class Designer:
         bias = -np.einsum(
             "wtc,wtc->w", templates, self._patches(items, np.repeat(scales, rivals * LANES, axis=0), cyclic)
         )
-        bias += _JITTER * self.rng.standard_normal(len(bias), np.float32)
+        bias = _SHRINK * bias + _JITTER * self.rng.standard_normal(len(bias), np.float32)
 
         bank, end, padding = [], 0, "circular" if cyclic else "same"
         for (dilation, window), alike in groupby(scales):
@@ -95,9 +104,8 @@ class Designer:
             mean = [Pool(window, 1, padding=padding, count_padding=cyclic)] if window > 1 else []
             conv = Conv((TAPS,), padding=padding, dilation=dilation, templates=templates[rows], bias=bias[rows])
             bank.append([*mean, conv])
-        activations = Concat([Step()], [Relu()], *([[Winner(rivals)]] if rivals > 1 else []))
         pooling = [GlobalPool()] if cells == 1 else [SmoothPool(cells, sigma=0), Flatten()]
-        return [*first, Concat(*bank), activations, *pooling]
+        return [*first, Concat(*bank), Concat(*([layer] for layer in activations)), *pooling]
 
     def _templates(self, packs: int, rivals: int, keep_level: float) -> np.ndarray:
         """Unit vectors on a few channels each. All but a share `keep_level` of the contests ignore the level."""

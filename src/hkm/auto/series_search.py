@@ -1,7 +1,8 @@
 """The series recipe's choices, each made on the features of a few templates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -9,12 +10,11 @@ from hkm.auto.head import Scaler, probe_scored, unit_gram
 from hkm.auto.series_blocks import ROOT, Designer, Layout, factors
 from hkm.auto.series_features import SeriesFeatures
 from hkm.auto.series_input import Batch
-from hkm.layers import Concat, Group, Network
+from hkm.layers import Concat, Group, Network, Relu, Step
 from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles
 
 CELLS = 4
-LAYOUTS = (Layout(), Layout(0.2), Layout(0.8), Layout(cells=2, local=0.6), Layout(cells=CELLS, local=0.6))
 FACTORS = ("shifts", "reverse", "negate")
 
 _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
@@ -31,7 +31,7 @@ class Search:
     width: int
     seed: int
     symmetry_scores: dict[str, float] = field(default_factory=dict)
-    _networks: dict[bool, Network] = field(default_factory=dict)
+    _layers: dict[bool, Concat] = field(default_factory=dict)
     _known: dict[str | Group | None, np.ndarray] = field(default_factory=dict)
 
     def losses(self, group: str | None = None) -> np.ndarray:
@@ -61,19 +61,18 @@ class Search:
         return chosen
 
     def layout(self, group: str | Group | None) -> Layout:
-        """The first of the layouts, unless another is clearly better."""
-        layouts = [layout for layout in LAYOUTS if layout.cells == 1 or "shifts" not in factors(group)]
+        """The usual layout, unless another is clearly better. Amounts always get ramps, which follow amplitudes."""
+        usual = Layout(ramps=not self.task.classify)
+        changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"differences": 0.2}, {"differences": 0.8}]
+        changes += [] if "shifts" in factors(group) else [{"cells": cells, "local": 0.6} for cells in (2, CELLS)]
+        layouts = list(dict.fromkeys(replace(usual, **change) for change in changes))
         features = self._features(group)
-        parts = [(view, cells) for view in (0, 1) for cells in {layout.cells for layout in layouts}]
-        grams = dict(zip(parts, map_tiles(lambda part: _gram(features[:, part[0]], part[1]), parts)))
+        needed = list({part for layout in layouts for part in _parts(layout)})
+        grams = dict(zip(needed, map_tiles(lambda part: _gram(features[:, part[0], :, part[1]], part[2]), needed)))
 
         def losses(layout: Layout) -> np.ndarray:
-            gram = sum(
-                share * part * grams[view, cells]
-                for cells, share in ((1, 1 - layout.local), (layout.cells, layout.local))
-                for view, part in enumerate((1 - layout.differences, layout.differences))
-            )
-            return probe_scored(np.asarray(gram), self.task)[0]
+            gram = np.sum([share * grams[part] for part, share in _parts(layout).items()], axis=0)
+            return probe_scored(gram, self.task)[0]
 
         each = list(map_tiles(losses, layouts))
         return layouts[int(np.argmax([gain(each[0], other, 1.5) for other in each]))]
@@ -109,14 +108,15 @@ class Search:
         return self._known[group]
 
     def _compute(self, group: str | Group | None, items: Batch) -> np.ndarray:
-        """(n, 2, cells, columns): the series' and the differences' features, averaged over the group."""
+        """(n, 2, cells, 2, width): for the series and the differences, steps and ramps, averaged over the group."""
         cyclic = "shifts" in factors(group)
-        if cyclic not in self._networks:
+        cells = 1 if cyclic else CELLS
+        if cyclic not in self._layers:
             designer = Designer(self.items[:: -(-len(self.items) // 64)], self.shape, np.random.default_rng(self.seed))
-            blocks = [designer.block(view, cyclic, 1 if cyclic else CELLS, self.width) for view in (False, True)]
-            self._networks[cyclic] = Network([Concat(*blocks)])
-        compute = SeriesFeatures(Network(self._networks[cyclic].layers, group=group), self.shape)
-        return compute.map(items).reshape(len(items), 2, 1 if cyclic else CELLS, -1)
+            blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in (False, True)]
+            self._layers[cyclic] = Concat(*blocks)
+        compute = SeriesFeatures(Network([self._layers[cyclic]], group=group), self.shape)
+        return compute.map(items).reshape(len(items), 2, cells, 2, -1)
 
 
 def gain(before: np.ndarray, after: np.ndarray, errors: float) -> float:
@@ -129,3 +129,14 @@ def _gram(features: np.ndarray, cells: int) -> np.ndarray:
     """Of features (n, stretches, ...) whose stretches are merged into `cells`."""
     merged = features.reshape(len(features), cells, features.shape[1] // cells, -1).mean(axis=2)
     return unit_gram(ROOT(merged.reshape(len(features), -1)))
+
+
+def _parts(layout: Layout) -> dict[tuple[int, int, int], float]:
+    """The share of each (view, activation, cells) of a probe's features. Steps stand in for wins."""
+    pooled = {layout.cells: layout.local, 1: 1 - layout.local}
+    return {
+        (view, activation, cells): a * b * c
+        for view, a in enumerate((1 - layout.differences, layout.differences))
+        for activation, b in enumerate((2 / 3, 1 / 3) if layout.ramps else (1.0,))
+        for cells, c in pooled.items()
+    }

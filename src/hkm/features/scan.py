@@ -15,7 +15,7 @@ LANES = VECTOR_BYTES // 4
 
 _EDGES = {"same": loops.ZERO, "circular": loops.CIRCULAR, "reflect": loops.REFLECT}
 _ONE = (1, (1,))
-_SUMMED_AT_ONCE = 1 << 13  # positions; longer sums go on in float64
+_PIECE = 1 << 13  # positions; longer sums go on in float64
 
 
 def scans(layers: Sequence[Layer], shape: Shape) -> bool:
@@ -99,9 +99,7 @@ class Scan:
         count, length, _ = batch.shape
         parts = self.shape[0] if len(self.shape) > 1 else 1
         cells = [(part * length // parts, -(-(part + 1) * length // parts)) for part in range(parts)]
-        pieces = [
-            [(at, min(at + _SUMMED_AT_ONCE, end)) for at in range(low, end, _SUMMED_AT_ONCE)] for low, end in cells
-        ]
+        pieces = [[(at, min(at + _PIECE, end)) for at in range(low, end, _PIECE)] for low, end in cells]
         ranges = np.array([piece for cell in pieces for piece in cell], np.intp)
         sums = np.zeros((count, len(ranges), 3, self.bank.bias.size), np.float32)
         padded = np.empty((length + self.margin) * self.channels, np.float32)

@@ -3,12 +3,12 @@
 Every position goes through the same arithmetic, so a shifted signal gives the same responses.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import lanes, load, maximum, splat, store, where_above
+from hkm.runtime.simd import inlined, lanes, load, maximum, splat, store, where_above
 
 ZERO, CIRCULAR, REFLECT = range(3)
 RUN = 32  # positions whose responses are held at a time
@@ -41,8 +41,6 @@ def scan(
                 for start in range(cells[cell, 0], cells[cell, 1], RUN):
                     size = min(RUN, cells[cell, 1] - start)
                     for pack in range(convs[conv, 3], convs[conv, 4], rivals):
-                        for row in range(RUN):  # the first rows hold the largest response among the rivals
-                            store(responses, row * step, splat(out, -np.inf))
                         for panel in range(pack, pack + rivals):
                             own = (1 + panel - pack) * RUN * step
                             for row in range(0, size, 4):
@@ -54,15 +52,15 @@ def scan(
                                     b += weight * padded[np.uintp(at + channels)]
                                     c += weight * padded[np.uintp(at + 2 * channels)]
                                     d += weight * padded[np.uintp(at + 3 * channels)]
-                                at = row * step
-                                store(responses, own + at, a)
-                                store(responses, own + at + step, b)
-                                store(responses, own + at + 2 * step, c)
-                                store(responses, own + at + 3 * step, d)
-                                store(responses, at, maximum(a, load(responses, at)))
-                                store(responses, at + step, maximum(b, load(responses, at + step)))
-                                store(responses, at + 2 * step, maximum(c, load(responses, at + 2 * step)))
-                                store(responses, at + 3 * step, maximum(d, load(responses, at + 3 * step)))
+                                _store_four(responses, own + row * step, a, b, c, d)
+                        for row in range(0, size, 4):  # the first rows get the largest response among the rivals
+                            a = b = c = d = splat(out, -np.inf)
+                            for rival in range(rivals):
+                                at = ((1 + rival) * RUN + row) * step
+                                a, b = maximum(a, load(responses, at)), maximum(b, load(responses, at + step))
+                                c = maximum(c, load(responses, at + 2 * step))
+                                d = maximum(d, load(responses, at + 3 * step))
+                            _store_four(responses, row * step, a, b, c, d)
                         for panel in range(pack, pack + rivals):
                             own = (1 + panel - pack) * RUN * step
                             steps = ramps = wins = zero
@@ -75,6 +73,14 @@ def scan(
                             store(out, at, load(out, at) + steps)
                             store(out, at + width, load(out, at + width) + ramps)
                             store(out, at + 2 * width, load(out, at + 2 * width) + wins)
+
+
+@inlined
+def _store_four(array: np.ndarray, at: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    store(array, at, a)
+    store(array, at + lanes(array), b)
+    store(array, at + 2 * lanes(array), c)
+    store(array, at + 3 * lanes(array), d)
 
 
 @jit(reorder=False)
