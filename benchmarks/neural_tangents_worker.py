@@ -1,4 +1,4 @@
-"""Times neural-tangents for exact_kernels.py, which runs this file with the Python of a separate environment.
+"""Times neural-tangents for kernels.py, which runs this file with the Python of a separate environment.
 
 Each line of standard input is a job in JSON, and each line of standard output is its result.
 """
@@ -10,6 +10,8 @@ import time
 import jax
 import numpy as np
 from neural_tangents import stax
+
+SECONDS = 0.7  # each block is repeated for at least this long
 
 
 def build(name):
@@ -25,20 +27,21 @@ def build(name):
 
 
 def measure(job):
-    """Seconds per pair at the fastest of the job's block shapes, that shape, and the first entry of each matrix."""
+    """Seconds per pair at the fastest of the job's square blocks, its side, and the first entry of each matrix."""
     jax.config.update("jax_enable_x64", job["dtype"] == "float64")
     kernel = jax.jit(build(job["network"])[2], static_argnames="get")
     X, Y = np.load(job["inputs"])
     timings = []
-    for rows, columns in job["blocks"]:
-        x, y = jax.device_put(X[:rows].astype(job["dtype"])), jax.device_put(Y[:columns].astype(job["dtype"]))
-        compiled = kernel.lower(x, y, get=tuple(job["kinds"])).compile()
-        for _ in range(job["repeats"]):
+    for side in job["sides"]:
+        x, y = jax.device_put(X[:side].astype(job["dtype"])), jax.device_put(Y[:side].astype(job["dtype"]))
+        compiled, spent = kernel.lower(x, y, get=tuple(job["kinds"])).compile(), 0.0
+        while spent < SECONDS:
             start = time.perf_counter()
             result = jax.block_until_ready(compiled(x, y))
-            timings.append(((time.perf_counter() - start) / (rows * columns), rows, columns))
-    seconds, *block = min(timings)
-    return {"seconds": seconds, "block": block, "entries": [float(matrix[0, 0]) for matrix in result], "all": timings}
+            spent += (seconds := time.perf_counter() - start)
+            timings.append((seconds / side**2, side))
+    seconds, side = min(timings)
+    return {"seconds": seconds, "side": side, "entries": [float(matrix[0, 0]) for matrix in result]}
 
 
 if __name__ == "__main__":

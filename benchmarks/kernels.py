@@ -1,0 +1,169 @@
+"""Exact kernels: python benchmarks/kernels.py DATA [--only PART...] [--peer PYTHON]
+
+speed   beside neural-tangents 0.6.5, which needs an environment of its own; --peer is that environment's Python:
+            python -m venv peer
+            peer/bin/pip install neural-tangents==0.6.5 jax==0.4.30 jaxlib==0.4.30 tf2jax==0.3.6
+limit   one core's rate against its arithmetic limit, for which SGEMM's rate stands
+memory  the peak beyond inputs, variances and result
+kills   hkm gram, killed at twenty random moments
+cifar   ridge with the exact Myrtle-5 kernel: a million pairs, so about half an hour on one core
+
+The images are CIFAR-10's (Krizhevsky 2009); datasets.py gives the layout of DATA.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+import tracemalloc
+from pathlib import Path
+
+import kernels_cifar
+import numpy as np
+from datasets import image_set
+
+import hkm
+from hkm.kernels import NetworkKernel
+from hkm.layers import Conv, Dense, Flatten, Network, Relu, myrtle
+from hkm.runtime.blas import blas_threads
+
+GAIN = 2**0.5
+NETWORKS = {f"myrtle{depth}": myrtle(depth) for depth in (5, 7, 10)} | {
+    "flatten": Network([*[Conv(3, w_std=GAIN), Relu()] * 3, Flatten(), Dense(w_std=GAIN)]),
+    "dense": Network([*[Dense(w_std=GAIN), Relu()] * 3, Dense(w_std=GAIN)]),
+}
+MYRTLE_JOBS = [("nngp", "float32"), ("nngp,ntk", "float32"), ("nngp", "float64")]
+
+
+def fastest(work, repeats):
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = work()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def speed(X, options):
+    """Whole calls are timed on both sides, each input's own variances included, but not compilation."""
+    worker = [options.peer, Path(__file__).with_name("neural_tangents_worker.py")]
+    print("| Network | Kinds | Type | neural-tangents, ms a pair | Its best block | hkm | Times faster | Apart by |")
+    print("|---|---|---|---|---|---|---|---|")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
+    ):
+        for name in options.networks:
+            count = {"flatten": 512, "dense": 1500}.get(name, 16)
+            inputs = X[: 2 * count].reshape(2, count, *((-1,) if name == "dense" else X.shape[1:]))
+            np.save(path := Path(folder) / "inputs.npy", inputs)
+            sides = {"flatten": [8, 16, 32, 64], "dense": [250, 500, 1500]}.get(name, options.blocks)
+            for kinds, dtype in MYRTLE_JOBS if name.startswith("myrtle") else MYRTLE_JOBS[:2]:
+                job = {"network": name, "kinds": kinds.split(","), "dtype": dtype, "inputs": str(path), "sides": sides}
+                print(json.dumps(job), file=peer.stdin, flush=True)
+                theirs = json.loads(peer.stdout.readline())
+                kernel = NetworkKernel(NETWORKS[name], dtype=dtype)
+                call = kernel.both if "ntk" in kinds else kernel
+                call(*inputs[:, :1])
+                seconds, result = fastest(lambda call=call, inputs=inputs: call(*inputs), 2 if count == 16 else 4)
+                ours, entries = seconds / count**2, np.reshape(result, (-1, count**2))[:, 0]
+                print(
+                    f"| {name} | {kinds} | {dtype} | {1e3 * theirs['seconds']:.3g} | {theirs['side']} | "
+                    f"{1e3 * ours:.3g} | {theirs['seconds'] / ours:.3g} | "
+                    f"{np.abs(entries / theirs['entries'] - 1).max():.0e} |",
+                    flush=True,
+                )
+
+
+def limit(X, options):
+    """A ReLU entry takes 10 multiplications, fused or not, a pair of pixels 3, and a pooled entry 1.5.
+
+    SGEMM does one multiplication for every two of its operations, and keeps the multipliers nearly full.
+    """
+    relus, pixels, pooled = 2 * 32**4 + 16**4 + 8**4, 32**4, 32**4 + 16**4 + 8**4
+    kernel, square = NetworkKernel(myrtle(5)), np.ones((1536, 1536), np.float32)
+    with hkm.resources(threads=1), blas_threads():
+        A = kernel.prepare(X[:24])
+        pair = fastest(lambda: kernel.matrix(A[:8], A[8:]), 4)[0] / 128
+        rate = len(square) ** 3 / fastest(lambda: square @ square, 4)[0]
+    least = (10 * relus + 3 * pixels + 1.5 * pooled) / rate
+    print(
+        f"\nMyrtle-5 on one core: {1e3 * pair:.2f} ms a pair. At SGEMM's {2e-9 * rate:.0f} GFLOP/s its multiplications"
+    )
+    print(f"alone would take {1e3 * least:.2f} ms, which is {least / pair:.0%} of that.")
+
+
+def memory(X, options):
+    print("\n| Network | Inputs | Peak beyond inputs, variances and result, MB | Seconds |\n|---|---|---|---|")
+    large = X[:2].repeat(4, axis=1).repeat(4, axis=2)
+    for name, inputs in (("myrtle5", X[:24]), ("myrtle5", large), ("flatten", X[:500]), ("flatten", X[:2000])):
+        kernel = NetworkKernel(NETWORKS[name])
+        kernel(X[:1])
+        tracemalloc.start()
+        start, A = time.perf_counter(), kernel.prepare(inputs)
+        kept = kernel.matrix(A).nbytes + A.prepared.parts[0].nbytes
+        peak, seconds = tracemalloc.get_traced_memory()[1], time.perf_counter() - start
+        tracemalloc.stop()
+        print(f"| {name} | {'x'.join(map(str, inputs.shape))} | {(peak - kept) / 1e6:.0f} | {seconds:.1f} |")
+
+
+def kills(X, options):
+    """A kill loses the work since the file's record last changed, and the tiles that were then running."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, moments = Path(name), np.random.default_rng(0)
+        np.save(folder / "X.npy", X[: options.kill_images])
+        command = [sys.executable, "-m", "hkm.cli", "gram", "X.npy", "--network", "myrtle5", "-o", "K.npy"]
+        unfinished, losses = folder / "K.npy.unfinished", []
+
+        def done():
+            record = unfinished.read_bytes()[-512:] if unfinished.exists() else None
+            return json.loads(record)["done"] if record else -1
+
+        while len(losses) < 20 and not (folder / "K.npy").exists():
+            with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as process:
+                # The clock starts when the tiles do: on a later run, at the message that it goes on.
+                while done() < 0:
+                    time.sleep(0.005)
+                if done():
+                    process.stderr.readline()
+                counted, saved = done(), time.perf_counter()
+                end = saved + moments.uniform(0, 1.5)
+                while time.perf_counter() < end:
+                    time.sleep(0.005)
+                    if (now := done()) != counted:
+                        counted, saved = now, time.perf_counter()
+                process.kill()
+                losses.append(time.perf_counter() - saved)
+        if (folder / "K.npy").exists():
+            sys.exit("The matrix was finished before the twentieth kill. Raise --kill-images.")
+        reached = done()
+        subprocess.run(command, cwd=folder, check=True)
+        same = np.array_equal(np.load(folder / "K.npy"), NetworkKernel(myrtle(5))(X[: options.kill_images]))
+    print(f"\n{len(losses)} kills, over {reached} tiles. The same bits as one call of NetworkKernel: {same}.")
+    print(f"Work since the last save: {np.mean(losses):.2f} s on average and {max(losses):.2f} s at most.")
+
+
+def cifar(X, options):
+    kernels_cifar.run(options.data, options.side, options.cache)
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (speed, limit, memory, kills, cifar)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("data", metavar="DATA")
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--peer", default="peer/bin/python", help="the Python that has neural-tangents")
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--blocks", nargs="+", type=int, default=[1, 2, 4], help="the peer's block sides for Myrtle")
+    parser.add_argument("--kill-images", type=int, default=176, help="enough to outlast twenty kills")
+    parser.add_argument("--side", type=int, default=32, help="cifar: the side of the centre crop")
+    parser.add_argument("--cache", help="cifar: a folder in which to keep the matrices")
+    options = parser.parse_args()
+    if "speed" in options.only and not Path(options.peer).exists():
+        parser.error(f"{options.peer} does not exist. --help says how to install neural-tangents.")
+    train, _, test, _ = image_set(options.data, "cifar10")
+    images = np.concatenate([train, test]).astype(np.float32) / 127.5 - 1
+    for part in options.only:
+        parts[part](images, options)
