@@ -55,6 +55,13 @@ def test_a_row_with_a_gap_keeps_its_place(tmp_path):
     assert_allclose(found, np.insert(log_parzen(rows, rows, 1), 1, np.nan), atol=1e-8)
 
 
+def test_a_dirty_column_that_is_not_asked_for_is_no_obstacle(tmp_path):
+    (tmp_path / "t.csv").write_text("id,a,b\nx,0,about 3\n" + "".join(f"r{i},{i},{i}\n" for i in range(1, 30)))
+    found, rows = answers(run(tmp_path / "t.csv", "--columns", "a", "--id", "id", "--bandwidth", "1")), np.c_[:30]
+    assert_allclose(found.log_density, log_parzen(rows, rows, 1), atol=1e-8)
+    assert found.id[0] == "x"
+
+
 def test_a_long_array_goes_on_a_grid(tmp_path):
     x = np.random.default_rng(0).standard_normal(100_001)
     np.save(tmp_path / "x.npy", x)

@@ -141,7 +141,7 @@ def _table(path: Path, wanted: list[str], id: str | None, options: "TableOptions
     elif path.is_dir():
         raise InputError(f"{path} is a folder. Give a table ({', '.join(TABLE_SUFFIXES)}) or an .npy or .npz file.")
     else:
-        table = read_table(path, needed=wanted, text=[] if id is None else [id], options=options)
+        table = read_table(path, needed=wanted, only=bool(wanted), text=[] if id is None else [id], options=options)
         frame, notes = table.frame, table.notes
     for note in notes:
         say(note)

@@ -74,7 +74,7 @@ def mirror_images(
 
     def beyond(rows: np.ndarray, points: np.ndarray, first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         for column in walled[walled >= first]:
-            for places, wall in _column_images(points[:, column], *bounds[column], counts[column]):
+            for places, wall in _column_images(points[:, column], bounds[column], counts[column]):
                 near = np.abs(places - wall) <= reach[rows, column]
                 if near.any():
                     images = points[near]
@@ -98,7 +98,7 @@ class ReflectedDistance:
     def squares(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         squares = RowDistance().squares(A, B)
         for column, (limits, count) in enumerate(zip(self.bounds, self.counts)):
-            if images := [image for image, _ in _column_images(A[:, column], limits[0], limits[1], count)]:
+            if images := [image for image, _ in _column_images(A[:, column], limits, count)]:
                 _add_images(A[:, column].copy(), np.column_stack(images), B[:, column].copy(), squares)
         return squares
 
@@ -120,8 +120,9 @@ def _add_images(places: Any, images: Any, others: Any, squares: Any) -> None:
                 squares[i, j] -= 2 * np.log(1 + gains[j])
 
 
-def _column_images(places: np.ndarray, low: float, high: float, count: int) -> Iterator[tuple[np.ndarray, float]]:
+def _column_images(places: np.ndarray, limits: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, float]]:
     """Successive reflections outwards on each side, with the bound of that side."""
+    low, high = limits
     for bound, width in ((low, low - high), (high, high - low)):
         image, mirror = places, bound
         for _ in range(count if np.isfinite(bound) else 0):

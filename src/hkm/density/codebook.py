@@ -42,9 +42,10 @@ def learn(
             weights = np.array([move.counts for move in moves]) * used[:, None]
             for block, move in enumerate(moves):
                 table[block][:, used[block]] = move.means
-            for _ in range(0 if below is None else 2 if number else _FIRST_SPELLINGS):
-                spelled = below.spell(table.reshape(-1, used.shape[1]), weights.reshape(-1, used.shape[1]))
-            table = table if below is None else spelled.reshape(table.shape)
+            if below is not None:
+                for _ in range(2 if number else _FIRST_SPELLINGS):
+                    spelled = below.spell(table.reshape(-1, used.shape[1]), weights.reshape(-1, used.shape[1]))
+                table = spelled.reshape(table.shape)
             advance(1)
     error = sum(move.error for move in moves) / X.size
     if below is None:
@@ -80,7 +81,8 @@ class _Level:
     def __init__(self, pieces: tuple[int, ...], count: int, rng: np.random.Generator) -> None:
         self.pieces, self.count, self.rng = pieces[0], count, rng
         self.below = _Level(pieces[1:], count, rng) if len(pieces) > 1 else None
-        self.entries = self.spelling = np.empty(0)
+        self.entries: np.ndarray = np.empty(0)
+        self.spelling: np.ndarray = np.empty(0)
 
     def spell(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """One step of Lloyd's algorithm at this level and those below. Returns `rows` as they are now spelled."""

@@ -33,7 +33,7 @@ class RowDistance:
         return cls(largest=window.shape == CUBE)
 
     def squares(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
-        A = np.require(A, np.float64, "CW")
+        A = np.require(A, np.float64, ["C", "W"])
         if self.largest or A.shape[1] <= _FEW_COLUMNS:
             return _by_differences(A, np.array(B.T, np.float64, order="C"), self.largest)
         return squared_distances(A, B)

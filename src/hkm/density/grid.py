@@ -60,7 +60,7 @@ class ParzenGrid:
 
     def __call__(self, queries: np.ndarray) -> np.ndarray:
         """The log of the density."""
-        heights = np.require(self.heights.reshape(len(self.heights), -1), requirements="CW")
+        heights = np.require(self.heights.reshape(len(self.heights), -1), requirements=["C", "W"])
         with np.errstate(divide="ignore"):
             return np.log(_read(queries, np.array(self.corner), self.fineness, heights))
 

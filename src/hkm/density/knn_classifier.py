@@ -41,6 +41,7 @@ class KNNClassifier(Voter):
             raise InputError(f"k must be a whole number, 'auto' or 'sqrt'; got {self.k!r}.")
         self._keep(X, y)
         self._search = Search(self.points_, self.kernel_)
+        self.validation_score_: float | None
         self.k_, self.validation_score_ = (
             self._choose() if self.k == "auto" else (neighbor_count("k", self.k, len(self.points_)), None)
         )

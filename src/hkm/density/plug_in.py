@@ -20,7 +20,7 @@ class Column:
     def __init__(self, values: np.ndarray, shares: np.ndarray | None, count: float) -> None:
         if shares is None:
             self.levels, repeats = np.unique(values, return_counts=True)
-            self.masses = repeats / len(values)
+            self.masses: np.ndarray = repeats / len(values)
         else:
             self.levels, places, repeats = np.unique(values, return_inverse=True, return_counts=True)
             self.masses = np.bincount(places, shares)

@@ -120,13 +120,13 @@ class _Backprop(BaseEstimator):
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = self._rows(X, reset=False)
+        layers: list[Any] = list(self.network_)
         widths = [shape[0] for shape in self.network_.shapes(X.shape[1:])]
 
         def work(span: slice) -> np.ndarray:
             batch = X[span]
-            layer: Any
-            for layer in self.network_:
-                batch = batch @ layer.templates.T + layer.bias if isinstance(layer, Dense) else layer(batch)
+            for layer in layers:
+                batch = batch @ layer.templates.T + layer.bias if hasattr(layer, "templates") else layer(batch)
             return batch
 
         rows = rows_per_tile(8 * max(X.shape[1], *widths), most=512)

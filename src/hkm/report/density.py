@@ -36,7 +36,7 @@ def plot_density(density: ParzenDensity, names: Sequence[str], path: str | os.Pa
         ticks = _ticks(density, 4096 if len(names) == 1 else 160)
         (_curve if len(names) == 1 else _contours)(axes, density, ticks, shown)
         axes.set(xlim=ticks[0][[0, -1]], xlabel=names[0], ylabel=[*names, "density"][1])
-        if (beyond := sum(((x < t[0]) | (x > t[-1]) for x, t in zip(density.points_.T, ticks)), False)).any():
+        if (beyond := np.any([(x < t[0]) | (x > t[-1]) for x, t in zip(density.points_.T, ticks)], axis=0)).any():
             axes.set_title(f"Rows outside the picture: {np.count_nonzero(beyond):,}", fontsize="small")
         figure.savefig(draft, format=figure_format(path))
 
@@ -48,7 +48,8 @@ def _ticks(density: ParzenDensity, count: int) -> list[np.ndarray]:
         least, low, high, most = np.quantile(values, (0, 0.025, 0.975, 1), method="nearest")
         margin = width * (3 if density.window == "gaussian" else 1.1)
         ends = np.array([max(least, low - 2 * (high - low)) - margin, min(most, high + 2 * (high - low)) + margin])
-        ticks.append(np.linspace(*(ends if density.bounds_ is None else ends.clip(*density.bounds_[column])), count))
+        first, last = ends if density.bounds_ is None else ends.clip(*density.bounds_[column])
+        ticks.append(np.linspace(first, last, count))
     return ticks
 
 
@@ -64,4 +65,4 @@ def _contours(axes: Axes, density: ParzenDensity, ticks: list[np.ndarray], shown
     heights = np.exp(density.score_samples(np.column_stack([across.ravel(), up.ravel()]))).reshape(up.shape)
     axes.figure.colorbar(axes.contourf(across, up, heights, levels=12, cmap="Blues"), label="density")
     axes.plot(*shown.T, ".", color="black", markersize=2, alpha=0.5)
-    axes.set_ylim(ticks[1][[0, -1]])
+    axes.set_ylim(ticks[1][0], ticks[1][-1])
