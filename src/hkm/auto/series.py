@@ -34,12 +34,14 @@ class Effort:
     gammas: tuple[float, ...]
 
 
+_NARROW = 0.7  # the head's gamma for thousands of examples
 _EFFORTS = {
-    "low": Effort(6144, 1536, 1e10, 2e7, 150, (0.1,)),
-    "medium": Effort(16_384, 2048, 4e10, 4e7, 500, GAMMAS),
-    "high": Effort(49_152, 8192, 3e11, 2e8, 1000, GAMMAS),
+    "low": Effort(6144, 1536, 1e10, 1e7, 150, (0.1,)),
+    "medium": Effort(16_384, 2560, 4e10, 1.5e7, 500, GAMMAS),
+    "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300
+_STREAMED = 2500  # a head that streams its features is linear, and gets as many as this many series would
 
 
 @stored
@@ -78,12 +80,18 @@ def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
         usual = Mapped(lambda batch: resampled(batch, intake.length), inputs, intake.shape)
         network = fit_network(network, usual, DEFAULT_WIDTH, rng)
     compute = SeriesFeatures(network, intake.shape)
-    gammas = _EFFORTS[settings.effort].gammas if like is None else (like.head.gamma,)
+    gammas = _gammas(len(task), settings)
     shares = column_shares(network, intake.shape)
     head = fit_head(Mapped(compute, inputs, (compute.width,)), task, settings.seed, shares=shares, gammas=gammas)
     model = SeriesModel(intake, network, head, {**choices, "head": str(head)}, scores)
     vars(model)["_features"] = compute
     return model
+
+
+def _gammas(count: int, settings: Settings) -> tuple[float, ...]:
+    if settings.like is not None:
+        return (settings.like.head.gamma,)
+    return (_NARROW,) if count > 3000 and settings.effort != "high" else _EFFORTS[settings.effort].gammas
 
 
 def _choose(
@@ -100,7 +108,7 @@ def _choose(
     if given is not None:
         return intake, given, {**_described(intake), "network": "as given"}, {}
 
-    room = min(effort.work / series.samples, effort.cells / min(len(task), GRAM_MOST / 2))
+    room = min(effort.work / series.samples, effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED))
     columns = float(np.clip(room, effort.least_columns, effort.columns))
     search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 64)), settings.seed)
     if group == "auto":

@@ -113,7 +113,9 @@ class Designer:
         templates = rng.standard_normal((packs, LANES, rivals, TAPS, channels), np.float32)
         blind = round(LANES * (1 - keep_level))
         templates[:, :blind] -= templates[:, :blind].mean(axis=3, keepdims=True)
-        ranks = rng.random((packs, 1, rivals, 1, channels)).argsort(axis=-1)
+        # Channels have a variance near 1, but principal components do not, and the strong ones are drawn more often.
+        strength = np.maximum(np.median([item.var(axis=0) for item in self.items[:16]], axis=0), 1)
+        ranks = (rng.exponential(size=(packs, 1, rivals, 1, channels)) / strength).argsort(axis=-1).argsort(axis=-1)
         templates *= ranks < rng.integers(1, MOST_MIXED + 1, (packs, 1, 1, 1, 1))
         templates = templates.reshape(-1, TAPS, channels)
         return templates / np.sqrt(np.einsum("wtc,wtc->w", templates, templates))[:, None, None]

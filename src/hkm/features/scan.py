@@ -67,7 +67,8 @@ class Scan:
 
     def __init__(self, layers: Sequence[Layer], shape: Shape) -> None:
         filters, activations = _branches(layers[0]), [layer for (layer,) in _branches(layers[1])]
-        self.shape, self.channels = chain_shape(layers, shape, 0), shape[1]
+        width = sum(branch[-1].count((_only(branch[-1].size), shape[1]), 0) for branch in filters)
+        self.shape, self.channels = chain_shape(layers[1:], (shape[0], width), 0), shape[1]
         rivals = max((layer.size for layer in activations if isinstance(layer, Winner)), default=1)
         convs, parts, panels = [], [], 0
         for *mean, conv in filters:
