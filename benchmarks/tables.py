@@ -73,25 +73,28 @@ def large(data, name, makers):
             print(pool.submit(fit_large, data, name, make).result(), flush=True)
 
 
+def one_split(X, y, classify, seed):
+    """Our error, boosting's, and our estimated and real scores, with two thirds of the rows to train on."""
+    coded = X.astype({column: "category" for column in X if X[column].dtype.kind not in "biuf"})
+    order, count = np.random.default_rng(seed).permutation(len(X)), min(2 * len(X) // 3, MOST_ROWS)
+    train, test = order[:count], order[count : count + MOST_TEST_ROWS]
+    with warnings.catch_warnings(action="ignore"):
+        model = ours(classify).fit(X.iloc[train], y[train])
+    own = error(model.predict(X.iloc[test]), y[test], classify)
+    peer = error(boosting(classify).fit(coded.iloc[train], y[train]).predict(coded.iloc[test]), y[test], classify)
+    return own, peer, model.validation_score_, model.score(X.iloc[test], y[test])
+
+
 def small(sets):
-    """One seeded split of each table: two thirds to train on, within the caps on rows."""
-    print(f"{'table':20}{'rows':>6}{'columns':>8}{'ours':>10}{'boosting':>10}{'ratio':>7}{'expected':>10}{'found':>7}")
+    """A table of under 500 rows gets the mean of four splits, since one would be decided by a handful of rows."""
+    print(f"{'table':20}{'rows':>6}{'columns':>8}{'ours':>10}{'boosting':>10}{'ratio':>7}{'estimate':>10}{'score':>7}")
     ratios = []
     for name, X, y, classify in sets:
-        X = pd.DataFrame(X).rename(columns=str)
-        coded = X.astype({column: "category" for column in X if X[column].dtype.kind not in "biuf"})
-        order, count = np.random.default_rng(0).permutation(len(X)), min(2 * len(X) // 3, MOST_ROWS)
-        train, test = order[:count], order[count : count + MOST_TEST_ROWS]
-        with warnings.catch_warnings(action="ignore"):
-            model = ours(classify).fit(X.iloc[train], y[train])
-        own = error(model.predict(X.iloc[test]), y[test], classify)
-        peer = error(boosting(classify).fit(coded.iloc[train], y[train]).predict(coded.iloc[test]), y[test], classify)
+        X, seeds = pd.DataFrame(X).rename(columns=str), range(4 if len(X) < 500 else 1)
+        own, peer, estimate, score = np.mean([one_split(X, y, classify, seed) for seed in seeds], axis=0)
         ratios.append(own / peer)
-        print(
-            f"{name:20}{count:6}{X.shape[1]:8}{own:10.4g}{peer:10.4g}{own / peer:7.2f}"
-            f"{model.validation_score_:10.3f}{model.score(X.iloc[test], y[test]):7.3f}",
-            flush=True,
-        )
+        figures = f"{own:10.4g}{peer:10.4g}{own / peer:7.2f}{estimate:10.3f}{score:7.3f}"
+        print(f"{name:20}{len(X):6}{X.shape[1]:8}{figures}", flush=True)
     print(f"Error (share wrong, or RMSE) over boosting's: mean {np.mean(ratios):.3f}, worst {np.max(ratios):.2f}")
 
 

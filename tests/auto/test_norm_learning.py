@@ -4,6 +4,7 @@ from scipy.spatial.distance import cdist
 
 from hkm.auto import norm_learning
 from hkm.auto.norm_loss import batch_loss
+from hkm.auto.norm_shrinking import shrunk
 from hkm.auto.table_kernel import MixedLaplace
 from hkm.auto.table_norm import NormFamily
 from hkm.machines.task import Task
@@ -50,3 +51,12 @@ def test_gradients_match_finite_differences(classify, likelihood, grouped):
         step = 1e-6 * random.normal(size=gradient.shape)
         ahead, behind = (at(given | {name: given[name] + sign * step})[0].value for sign in (1, -1))
         assert np.vdot(gradient, step) == pytest.approx((ahead - behind) / 2, rel=1e-4, abs=1e-13), name
+
+
+@pytest.mark.parametrize(("favoured", "share"), [(0, 1.0), (1, 0.2)])
+def test_a_norm_is_shrunk_only_if_it_misleads(favoured, share):
+    X = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
+    task, family = Task(np.sin(3 * X[:, :1]).astype(float), False), NormFamily(X, np.arange(6), 0)
+    given = norm_learning.start(family) | {"column": np.where(np.arange(6) == favoured, 1.0, -1.0)}
+    found = shrunk(family, given, X[:300], task[:300], X[300:], task[300:])
+    np.testing.assert_allclose(found["column"], share * given["column"])

@@ -7,6 +7,7 @@ import pytest
 
 import hkm
 from hkm.io import table_rows
+from hkm.io.tables import read_table
 from hkm.runtime.errors import InputError
 
 CLEAN = """\
@@ -45,6 +46,7 @@ FORMS = {
     "money": CLEAN.replace("1250.5", '"$1,250.50"').replace("-3.25", "($3.25)"),
     "units in cells": CLEAN.replace("1250.5", "1250.5 kg").replace("-3.25", "−3.25kg"),
     "units row": HEADER + "$,,,,\n" + "".join(ROWS),
+    "units row with dashes": HEADER + "kg,-,-,-,-\n" + "".join(ROWS),
     "padded title": "Sales, 2024,,,\n,,,,\n" + CLEAN,
     "comments": '# made by "us", today\n#\n' + HEADER + ROWS[0] + "# second batch\n" + "".join(ROWS[1:]),
     "joined files": HEADER + ROWS[0] + HEADER + "".join(ROWS[1:]),
@@ -182,12 +184,18 @@ def test_a_later_file_in_other_units_is_refused(read, earlier, later):
         ("x,label\n1,a\n2,5,b\n", "line 3: there are 3 cells"),
         ('x,label\n1,"a\n2,b\n', "line 2: the quotation marks"),
         ("x,label\n5%,a\n0.06,b\n", "line 3.*the unit '%'"),
+        ("x,label\n" + "".join(f"1,n{row}\n" for row in range(60)), "60 different labels in 60 rows"),
         ("x,label\n1,\n", "No row .* has a value for 'label'"),
     ],
 )
 def test_a_broken_file_is_refused_with_the_cause(read, text, message):
     with pytest.raises(InputError, match=message):
         read(text)
+
+
+def test_a_bad_cell_in_a_column_that_is_not_asked_for_does_no_harm(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1.5,1\n2.5,2\nabout 3,3\n")
+    assert read_table(tmp_path / "a.csv", needed=["Y"], only=True).frame.to_dict("list") == {"y": [1, 2, 3]}
 
 
 def test_too_many_cells_are_refused(read, monkeypatch):

@@ -14,14 +14,17 @@ _TOGETHER, _NEIGHBOURS = 8, 32
 def shrunk(
     family: NormFamily, given: Parameters, X: np.ndarray, task: Task, new: np.ndarray, wanted: Task
 ) -> Parameters:
-    """`given`, scaled down for as long as that helps the rows `X` to predict the rows `new`."""
-    best, least = given, np.inf
+    """`given`, scaled down for as long as the rows `X` predict the rows `new` within a standard error of their best."""
+    chosen, best, weights = given, None, wanted.row_weights / wanted.row_weights.sum()
     for share in _SHARES:
         trial = {name: share * part for name, part in given.items()}
-        if (loss := wanted.loss(local_scores(family, trial, X, task, new))) >= least:
+        losses = wanted.losses(local_scores(family, trial, X, task, new))
+        if best is None or (excess := weights @ (losses - best)) < 0:
+            best = losses
+        elif excess > np.linalg.norm(weights * (losses - best - excess)):
             break
-        best, least = trial, loss
-    return best
+        chosen = trial
+    return chosen
 
 
 def local_scores(family: NormFamily, given: Parameters, X: np.ndarray, task: Task, new: np.ndarray) -> np.ndarray:

@@ -135,8 +135,8 @@ def _strays(rows: list[list[str]], titles: list[str]) -> set[int]:
     below = zip_longest(*rows[1:_TOP_ROWS], fillvalue="")
     first = [cell.strip() for cell, column in zip(rows[0], below) if _mostly_numbers(column)]
     words = [cell for cell in first if not is_missing(cell)]
-    alone = len(words) == sum(bool(cell.strip()) for cell in rows[0]) < len(titles)
-    if (len(words) > 1 or alone) and not any(unit(cell) or re.match(r"\W*\d", cell) for cell in words):
+    alone = len(words) == sum(not is_missing(cell.strip()) for cell in rows[0]) < len(titles)
+    if (len(words) > 1 or (words and alone)) and not any(unit(cell) or re.match(r"\W*\d", cell) for cell in words):
         strays.add(0)
     return strays
 

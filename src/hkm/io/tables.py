@@ -71,13 +71,14 @@ def read_table(
     *,
     like: TableFormat | None = None,
     needed: Sequence[str] = (),
+    only: bool = False,
     text: Sequence[str] = (),
     options: TableOptions | None = None,
 ) -> Table:
     """Read a CSV, TSV, Parquet or xlsx file. The `needed` and `text` columns must be there; `text` stays text.
 
-    Columns that the earlier file `like` had keep its spelling and types. Its decimal mark and order of day and
-    month hold wherever this file leaves them open.
+    With `only`, other columns are not read. Columns that the earlier file `like` had keep its spelling and types.
+    Its decimal mark and order of day and month hold wherever this file leaves them open.
     """
     path, options = Path(path), options or TableOptions()
     earlier = like or TableFormat({}, header=False)
@@ -86,19 +87,19 @@ def read_table(
     for name, position in zip(earlier.kinds, match_names(list(earlier.kinds), names)):
         if position is not None:
             names[position] = name
-    find_columns(needed, names, str(path))
+    picked = [names[position] for position in find_columns(needed, names, str(path))]
     verbatim = [names[position] for position in find_columns(text, names, str(path))]
     kinds = earlier.kinds | dict.fromkeys(verbatim, "text")
     keep_na = options.keep_na or earlier.keep_na
 
     where = f"{path}, {'line' if separator else 'row'}"
-    values = dict(zip(names, body.columns))
+    values = {name: cells for name, cells in zip(names, body.columns) if not only or name in (*picked, *verbatim)}
     columns = [
         Column(name, cells if cells.dtype == object else _spelled(cells), body.lines, where, verbatim=name in verbatim)
         for name, cells in values.items()
         if cells.dtype == object or kinds.get(name, "number") != "number"
     ]
-    kinds = dict.fromkeys(names, "number") | {col.name: kinds.get(col.name) or col.kind(keep_na) for col in columns}
+    kinds = dict.fromkeys(values, "number") | {col.name: kinds.get(col.name) or col.kind(keep_na) for col in columns}
     decimal = _decimal([col for col in columns if kinds[col.name] == "number"], options, earlier, separator)
     day_first = _day_first([col for col in columns if kinds[col.name] == "date"], options, earlier)
     gaps: Counter[str] = Counter()

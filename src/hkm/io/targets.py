@@ -41,6 +41,11 @@ def split_targets(table: Table, target: str | Sequence[str], classify: bool | No
         notes.append(f"Left out {len(table.frame) - len(rows):,} of {len(table.frame):,} rows, which have no target.")
     if classify is None:
         classify = len(names) == 1 and _holds_classes(frame[names[0]])
+        if classify and (count := frame[names[0]].nunique()) > max(_MOST_CODES, len(frame) / 2):
+            raise InputError(
+                f"The target {names[0]!r} has {count:,} different labels in {len(frame):,} rows, as an identifier "
+                "would. Name another column, or insist with --classify or --regress."
+            )
         notes.append(_announcement(frame[names], classify))
     if classify and len(names) > 1:
         raise InputError(f"Several targets can only be regressed. To classify, give one of {listed(names)}.")
