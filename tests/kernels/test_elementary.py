@@ -33,7 +33,7 @@ def test_values_and_products_follow_the_definition(kernel, definition, dtype, to
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 3e-4), (np.float64, 1e-10)])
-@pytest.mark.parametrize("width", [1, 3, 16, 200])
+@pytest.mark.parametrize("width", [1, 3, 16, 48, 49, 200])
 def test_offsets_and_far_clusters_cost_no_precision_and_duplicates_are_at_zero(width, dtype, tolerance):
     rng = np.random.default_rng(0)
     X = (rng.normal(size=(301, width)) + rng.choice([1000, 5000], (301, 1))).astype(dtype)
@@ -64,3 +64,11 @@ def test_integers_and_read_only_arrays_are_taken_and_mismatched_sizes_are_not():
     assert np.isclose(Laplace(8)(X, frozen)[0, 1], np.exp(-1))
     with pytest.raises(hkm.InputError, match="4 and 3"):
         Gaussian()(X, np.ones((2, 3)))
+
+
+@pytest.mark.parametrize("width", [2, 60])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 15), (4, 17), (5, 513), (3, 1030)])
+def test_every_edge_of_a_block_is_filled(shape, width):
+    rng = np.random.default_rng(0)
+    X, Y = (rng.normal(size=(count, width)).astype(np.float32) for count in shape)
+    np.testing.assert_allclose(Laplace(5.0).block(X, Y), np.exp(-cdist(X, Y) / 5), atol=1e-6)

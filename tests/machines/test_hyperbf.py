@@ -100,7 +100,7 @@ def test_fixed_centres_give_the_classical_network(basis):
 def test_the_norm_finds_what_matters_whatever_the_units(norm, least):
     units = np.array([1, 1000, 1e-3, 1, 50, 0])
     (X, y), (new, wanted) = ridge_along_one_direction(800), ridge_along_one_direction(300, 1)
-    model = HyperBFRegressor(centers=15, norm=norm, max_iter=80).fit(X * units + 1e4, y)
+    model = HyperBFRegressor(centers=15, norm=norm, basis="gaussian", max_iter=80).fit(X * units + 1e4, y)
     assert model.score(new * units + 1e4, wanted) > least
     assert model.feature_importances_[:2].sum() > 0.98
     reduced = model.transform(new * units + 1e4)

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from sklearn.datasets import load_digits, make_classification
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -64,6 +64,12 @@ def test_precomputed_and_nested_parameters_work_in_model_selection(digits):
     search = GridSearchCV(KernelRidgeClassifier(kernel=Gaussian()), {"kernel__scale": [0.1, 30]}, cv=3).fit(X, y)
     assert search.best_params_ == {"kernel__scale": 30}
     assert np.isclose(search.best_score_, given.mean())
+
+
+def test_distances_are_not_taken_for_a_precomputed_kernel():
+    X, y = make_classification(30, random_state=0)
+    with pytest.raises(hkm.InputError, match="distances"):
+        KernelRidgeClassifier(kernel="precomputed").fit(squareform(pdist(X)), y)
 
 
 def test_groups_keep_copies_from_flattering_the_estimate():

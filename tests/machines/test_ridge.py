@@ -200,3 +200,12 @@ def test_a_job_past_the_budget_is_refused_with_its_size():
             ridge_from_features(X, task)
         with pytest.raises(hkm.InputError, match="800 centers needs"):
             ridge_from_kernel(Gaussian(), X, task, centers=800)
+
+
+@pytest.mark.parametrize(("alpha", "factored"), [(0.01, True), ("auto", True), (0, False)])
+def test_a_small_gram_matrix_is_decomposed_only_when_the_penalty_is_lost_in_rounding(alpha, factored, monkeypatch):
+    X, task = problem(450, dtype=np.float32)
+    calls, solve_dual = [], spectral.solve_dual
+    monkeypatch.setattr(spectral, "solve_dual", lambda *arguments: calls.append(1) or solve_dual(*arguments))
+    ridge_from_gram(Laplace(3.0)(X), task, alpha)
+    assert bool(calls) != factored

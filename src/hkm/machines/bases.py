@@ -1,4 +1,4 @@
-"""Positive definite radial bases, as functions of the squared distance r, with their derivatives in r."""
+"""Positive definite radial bases between the rows of U and Z, with their derivatives in the squared distance r."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -6,36 +6,44 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.kernels.base import Kernel
-from hkm.kernels.distances import squared_distances
-
-_FAR = 40  # exp(-40) is nothing, and its square is not yet a slow subnormal number
+from hkm.kernels.distances import GAUSSIAN, LAPLACE, radial, squared_distances
 
 
 class Basis(NamedTuple):
-    value: Callable[[np.ndarray], np.ndarray]
-    slope: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from r and the value
+    value: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from U and Z
+    slope: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # from U, Z and the value
 
 
-def _decay(x: np.ndarray) -> np.ndarray:
-    return np.exp(-np.minimum(x, _FAR))
+def _laplace(U: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    return radial(U, Z, LAPLACE, 1.0)
 
 
-def _laplace_slope(r: np.ndarray, value: np.ndarray) -> np.ndarray:
+def _laplace_slope(U: np.ndarray, Z: np.ndarray, value: np.ndarray) -> np.ndarray:
     """The cusp has no derivative, so a term at distance zero adds nothing."""
-    return np.divide(value, -2 * np.sqrt(r), out=np.zeros_like(r), where=r > 0)
+    below = squared_distances(U, Z)
+    below[below == 0] = np.inf
+    np.sqrt(below, out=below)
+    below *= -2
+    return np.divide(value, below, out=below)
 
 
-def _matern(r: np.ndarray) -> np.ndarray:
-    distance = np.sqrt(r)
-    return (1 + distance) * _decay(distance)
+def _matern(U: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    distance = np.minimum(np.sqrt(squared_distances(U, Z)), 1e3)  # so that no infinity meets a zero
+    return (1 + distance) * _laplace(U, Z)
+
+
+def _cauchy(U: np.ndarray, Z: np.ndarray) -> np.ndarray:
+    return 1 / (1 + squared_distances(U, Z))
 
 
 BASES = {
-    "gaussian": Basis(_decay, lambda r, value: -value),
-    "laplace": Basis(lambda r: _decay(np.sqrt(r)), _laplace_slope),
-    "matern": Basis(_matern, lambda r, value: value / (-2 - 2 * np.sqrt(r))),
-    "cauchy": Basis(lambda r: 1 / (1 + r), lambda r, value: -value * value),
-    "inverse_multiquadric": Basis(lambda r: 1 / np.sqrt(1 + r), lambda r, value: value / (-2 - 2 * r)),
+    "gaussian": Basis(lambda U, Z: radial(U, Z, GAUSSIAN, 1.0), lambda U, Z, value: -value),
+    "laplace": Basis(_laplace, _laplace_slope),
+    "matern": Basis(_matern, lambda U, Z, value: -0.5 * _laplace(U, Z)),
+    "cauchy": Basis(_cauchy, lambda U, Z, value: -value * value),
+    "inverse_multiquadric": Basis(
+        lambda U, Z: np.sqrt(_cauchy(U, Z)), lambda U, Z, value: -0.5 * value * value * value
+    ),
 }
 
 
@@ -46,7 +54,7 @@ class BasisKernel(Kernel):
         self.basis = basis
 
     def block(self, A: Any, B: Any) -> np.ndarray:
-        return BASES[self.basis].value(squared_distances(A, B))
+        return BASES[self.basis].value(A, B)
 
     def block_diag(self, A: Any) -> np.ndarray:
         return np.ones(len(A), A.dtype)

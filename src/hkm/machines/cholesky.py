@@ -12,7 +12,7 @@ from hkm.runtime.tiles import spans
 
 def least_ridge(diagonal: np.ndarray, dtype: Any) -> np.ndarray:
     """The least to add to each diagonal entry, so that rounding in `dtype` leaves a singular matrix definite."""
-    share = max(4 * np.sqrt(len(diagonal)) * float(np.finfo(dtype).eps), 1e-11)
+    share = max(4 * np.sqrt(len(diagonal)) * float(np.finfo(dtype).eps), 1e-10)
     return share * np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1).astype(np.float64)
 
 

@@ -40,7 +40,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         *,
         centers: Any = 100,
         norm: str | int = "full",
-        basis: str = "gaussian",
+        basis: str = "laplace",
         alpha: float | str = "auto",
         init: str = "kmeans",
         move_centers: bool = True,
@@ -95,8 +95,8 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         return self._project(self._checked(X))
 
     def _scores(self, X: Any) -> np.ndarray:
-        rows = self._project(self._checked(X))
-        centers = self._project(self.centers_).astype(rows.dtype)
+        # Wide bases have large coefficients that cancel, which float32 would turn into noise.
+        rows, centers = self._project(self._checked(X).astype(np.float64)), self._project(self.centers_)
         return kernel_scores(BasisKernel(self.basis), rows, centers, self.coef_, self.intercept_, "Predicting")
 
     def _checked(self, X: Any) -> np.ndarray:
@@ -213,7 +213,7 @@ class HyperBFClassifier(_HyperBF, Classifier):
         *,
         centers: Any = 100,
         norm: str | int = "full",
-        basis: str = "gaussian",
+        basis: str = "laplace",
         alpha: float | str = "auto",
         init: str = "kmeans",
         move_centers: bool = True,

@@ -116,3 +116,8 @@ def _check_gram(K: np.ndarray, centers: Any) -> None:
     step = 1 + len(K) // 200
     if np.abs(K[::step] - K[:, ::step].T).max() > 1e-3 * np.abs(K[::step]).max():
         raise InputError("With kernel='precomputed', X must be symmetric: the kernel between the training inputs.")
+    if not K.diagonal().any() and K[::step].any():
+        raise InputError(
+            "With kernel='precomputed', X must hold similarities, but its diagonal is zero, as that of distances is. "
+            "For distances D, pass np.exp(-D / scale)."
+        )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hkm.kernels.distances import squared_distances
 from hkm.machines.bases import Basis
 from hkm.machines.cholesky import Cholesky
 from hkm.machines.task import Task
@@ -45,10 +44,10 @@ class Objective:
         single, roots = Z.astype(self.X.dtype), np.sqrt(self.task.row_weights)
         # Wide bases are nearly constant. Taking a typical value off each keeps the digits that tell them apart.
         sample = self.X[:: 1 + len(self.X) // 128]
-        shift = self.basis.value(squared_distances(project(sample, W), single)).mean(axis=0)
+        shift = self.basis.value(project(sample, W), single).mean(axis=0)
 
         def work(rows: slice) -> np.ndarray:
-            values = self.basis.value(squared_distances(project(self.X[rows], W), single))
+            values = self.basis.value(project(self.X[rows], W), single)
             D = np.empty((len(values), m + 1 + self.task.targets.shape[1]), values.dtype)
             np.subtract(values, shift, out=D[:, :m])
             D[:, m], D[:, m + 1 :] = 1, self.task.targets[rows]
@@ -60,7 +59,7 @@ class Objective:
         for part in map_tiles(work, spans(len(self.X), self._tile(m))):
             sums += part
         normal = sums[: m + 1, : m + 1].copy()
-        normal[:m, :m] += self.alpha * self.basis.value(squared_distances(Z, Z))
+        normal[:m, :m] += self.alpha * self.basis.value(Z, Z)
         system = Cholesky(normal, self.X.dtype)
         system.factor(np.zeros(m + 1))
         coef = system.solve(sums[: m + 1, m + 1 :])
@@ -74,17 +73,17 @@ class Objective:
 
         def work(rows: slice) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
             U = project(self.X[rows], at.W)
-            r = squared_distances(U, single)
-            values = self.basis.value(r)
+            values = self.basis.value(U, single)
             errors = values @ c_single + at.coef[-1] - self.task.targets[rows]
             pull = (2 * weights[rows, None] * errors).astype(U.dtype)
-            dU, dZ = _through_distances((pull @ c_single.T) * self.basis.slope(r, values), U, single)
+            dr = self.basis.slope(U, single, values)
+            dr *= np.dot(pull, c_single.T)  # unlike `@`, this uses BLAS for a single output too
+            dU, dZ = _through_distances(dr, U, single)
             dcoef = np.vstack([values.T @ pull, pull.sum(axis=0)])
             return np.sum(pull * errors) / 2, dZ, _through_norm(dU, self.X[rows], at.W), dcoef
 
-        r = squared_distances(Z, Z)
-        B, pairs = self.basis.value(r), self.alpha * c @ c.T
-        H, dZ = float(np.sum(pairs * B)), 2 * _through_distances(pairs * self.basis.slope(r, B), Z, Z)[1]
+        B, pairs = self.basis.value(Z, Z), self.alpha * c @ c.T
+        H, dZ = float(np.sum(pairs * B)), 2 * _through_distances(pairs * self.basis.slope(Z, Z, B), Z, Z)[1]
         dW, dcoef = np.zeros(at.W.shape), np.vstack([2 * self.alpha * B @ c, np.zeros(c.shape[1])])
         for part in map_tiles(work, spans(len(self.X), self._tile(len(Z)))):
             H, dZ, dW, dcoef = H + part[0], dZ + part[1], dW + part[2], dcoef + part[3]
@@ -94,8 +93,7 @@ class Objective:
         """The gradient in x of each output, at a few hundred of the rows: one vector (d,) per row and output."""
         count = max(20, min(500, 4000 // at.coef.shape[1]))
         U, Z = project(self.X[:: 1 + len(self.X) // count], at.W), project(at.centers, at.W)
-        r = squared_distances(U, Z)
-        slopes = self.basis.slope(r, self.basis.value(r))
+        slopes = self.basis.slope(U, Z, self.basis.value(U, Z))
         return np.vstack([project(_through_distances(slopes * c, U, Z)[0], at.W.T) for c in at.coef[:-1].T])
 
     def loss(self, at: Parameters) -> float:
@@ -103,7 +101,7 @@ class Objective:
         Z = project(at.centers, at.W).astype(self.X.dtype)
 
         def work(rows: slice) -> np.ndarray:
-            return self.basis.value(squared_distances(project(self.X[rows], at.W), Z)) @ at.coef[:-1] + at.coef[-1]
+            return self.basis.value(project(self.X[rows], at.W), Z) @ at.coef[:-1] + at.coef[-1]
 
         return self.task.loss(stack_tiles(work, self.task.targets.shape, self._tile(len(Z)), dtype=np.float64))
 

@@ -22,11 +22,9 @@ _QUICK = 3000  # up to this size a new factor costs no more than a few steps wit
 
 def read_rows(source: Source, rows: np.ndarray, out: np.ndarray, shift: Any = 0, label: str | None = None) -> None:
     """Set `out` to `source[rows] - shift`, in tiles."""
-
-    def work(span: slice) -> None:
-        np.subtract(source[rows[span]], shift, out=out[span], casting="same_kind")
-
-    list(map_tiles(work, spans(len(rows), rows_per_tile(out[0].nbytes, most=512)), label=label))
+    tiles = spans(len(rows), rows_per_tile(out[0].nbytes, most=512))
+    for block, span in zip(map_tiles(lambda span: source[rows[span]], tiles, label=label), tiles):
+        np.subtract(block, shift, out=out[span], casting="same_kind")
 
 
 class NormalEquations:
