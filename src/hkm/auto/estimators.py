@@ -15,6 +15,7 @@ from hkm.auto.images import fit_images
 from hkm.auto.recipe import EFFORTS, Model, Settings
 from hkm.auto.series import fit_series
 from hkm.auto.tables import fit_table
+from hkm.auto.trust.duplicates import regrouped
 from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
@@ -70,12 +71,11 @@ class _Automatic(TransformerMixin):
                 "keep_examples=False (--no-examples); HyperBFClassifier and HyperBFRegressor keep only centres."
             )
         task = self._checked_task(y, len(X), sample_weight, groups)
-        if self.kind_ != "table":  # a table's left-out rows have no say in its settings
-            task = replace(task, trials=Trials())
-        model = _recipe(self.kind_, settings)(self._channels_last(X), task, settings)
-        if not self.keep_examples:
-            head = model.head.without_examples(task, settings.seed)
-            model = replace(model, head=head, choices={**model.choices, "head": str(head)})
+        recipe, X = _recipe(self.kind_, settings), self._channels_last(X)
+        if self.kind_ == "table":  # its left-out rows have no say in its settings, and equal rows recur in new data
+            model = recipe(X, task, settings)
+        else:
+            model, task = _fit_network(recipe, X, task, settings, self.keep_examples)
         self.model_, self.n_examples_ = model, len(task)
         self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
         self.example_names_ = tuple(X.names) if hasattr(X, "load") and self.keep_examples else None
@@ -252,6 +252,20 @@ def _recipe(kind: str, settings: Settings) -> Callable[[Any, Task, Settings], An
             raise InputError(f"A backbone takes images, but this is kind={kind!r}.")
         return fit_backbone
     return {"image": fit_images, "series": fit_series, "table": fit_table}[kind]
+
+
+def _fit_network(
+    recipe: Callable[[Any, Task, Settings], Any], X: Any, task: Task, settings: Settings, keep_examples: bool
+) -> tuple[Any, Task]:
+    """The model, and the task with the trials that led to it. Many copies among the examples cost a second fit."""
+    model = recipe(X, tried := replace(task, trials=Trials()), settings)
+    if (grouped := regrouped(model, X, task)) is not None:
+        model = recipe(X, tried := replace(grouped, trials=Trials()), settings)
+    head = model.head if keep_examples else model.head.without_examples(tried, settings.seed)
+    choices = {name: text for name, text in model.choices.items() if name != "copies"} | {"head": str(head)}
+    if copies := task.units.max() - replace(task, groups=head.groups).units.max():
+        choices["copies"] = f"{copies:,} found, each left out together with its original"
+    return replace(model, head=head, choices=choices), tried
 
 
 def _as_batch(X: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.copies import with_copies_grouped
+from hkm.auto.copies import same_features, with_copies_grouped
 from hkm.auto.scaler import CHUNK, Scaler
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
@@ -121,7 +121,7 @@ def fit_head(
     rest = np.setdiff1d(np.arange(count), first)
     kept[rest] = read_bytes(rest)
     gram = scaler.gram(kept)
-    head = _head_on(scaler, kept, gram, with_copies_grouped(gram, task), gammas, seed)
+    head = _head_on(scaler, kept, gram, with_copies_grouped(task, same_features(gram)), gammas, seed)
     if count <= HELD_GRAM_MOST:
         vars(head)["gram"] = gram
     return head

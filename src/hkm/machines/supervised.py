@@ -129,6 +129,8 @@ def _check_length(name: str, given: Any, count: int) -> None:
     length = len(given) if isinstance(given, list | tuple) else (np.asarray(given).shape or (1,))[0]
     if length != count:
         raise InputError(f"X has {count:,} examples but {name} has {length:,}. They need one entry each per example.")
+    if not count:
+        raise InputError("Found 0 sample(s): X and y are empty. Fitting needs examples.")
 
 
 def _class_factors(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -83,5 +83,5 @@ def agreement_chart(axes: Axes, given: np.ndarray, predicted: np.ndarray) -> Non
 @_chart
 def errors_chart(axes: Axes, errors: np.ndarray) -> None:
     reach = float(np.quantile(np.abs(errors), 0.99)) * 1.2 or 1.0
-    axes.hist(errors.clip(-reach, reach), 31, (-reach, reach), color=BLUE, alpha=0.85, rwidth=0.9)
+    axes.hist(errors.clip(-reach, reach), 31, range=(-reach, reach), color=BLUE, alpha=0.85, rwidth=0.9)
     axes.set(xlabel="Given less predicted", ylabel="Examples")

@@ -1,21 +1,26 @@
 """Inputs that are copies of others, also when turned, mirrored, resized, compressed or brightened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import fft
 from sklearn.neighbors import NearestNeighbors
 
+from hkm.auto.copies import with_copies_grouped
 from hkm.auto.image_input import resize
 from hkm.auto.network_model import NetworkModel
+from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
+from hkm.runtime.source import Mapped
 from hkm.runtime.tiles import map_tiles, spans
 
 _SIDE, _LENGTH, _CHANNELS = 16, 256, 4
 _CANDIDATES = 16
 _SAME, _NEAR = 0.01, 0.25  # distances between sketches of norm 1
 _NEARER = 0.25  # of the distance to the farther candidates, which are merely alike
+_SCREENED = 48
+_COMMON = 0.05  # the share of copies that is worth a second fit
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,32 @@ def duplicates(model: Any, X: Any, X_other: Any = None) -> tuple[list[Duplicate]
             [Duplicate(row, found, "same", 0.0) for row, found in enumerate(others) if found is not None],
         )
     known = _sketches(model.inputs(X))
-    index = NearestNeighbors(n_neighbors=min(_CANDIDATES, len(known)), algorithm="brute").fit(_signatures(known))
-    shared = [] if X_other is None else _matches(_sketches(model.inputs(X_other)), known, index)
-    return _matches(known, known, index), shared
+    return _matches(known, known), [] if X_other is None else _matches(_sketches(model.inputs(X_other)), known)
+
+
+def regrouped(model: NetworkModel, X: Any, task: Task) -> Task | None:
+    """The task with its copies grouped, if the fit of `model` left many of them out alone.
+
+    All inputs are read again only if that shows in a few examples and their nearest neighbours.
+    """
+    head, inputs = model.head, model.inputs(X)
+    assert head.examples is not None and head.rows is not None
+    task = replace(task, groups=head.groups)
+    units = task.units
+
+    def apart(rows: np.ndarray) -> list[tuple[int, int]]:
+        sketches = _sketches(Mapped(inputs.__getitem__, rows, ()))
+        pairs = [(rows[each.row], rows[each.original]) for each in _matches(sketches, sketches)]
+        return [(one, other) for one, other in pairs if units[one] != units[other]]
+
+    places = np.random.default_rng(0).permutation(len(head.rows))[:_SCREENED]
+    with blas_threads():
+        distances = head.squared_distances(head.scaler.from_bytes(head.examples[places], slice(None)))
+    distances[units[head.rows[places], None] == units[head.rows]] = np.inf
+    if len(apart(head.rows[np.union1d(places, distances.argmin(axis=1))])) < 2:
+        return None
+    grouped = with_copies_grouped(task, apart(np.arange(len(task))))
+    return grouped if units.max() - grouped.units.max() >= _COMMON * len(task) else None
 
 
 def _keys(model: Any, X: Any) -> list[bytes]:
@@ -80,7 +108,8 @@ def _moves(sketches: np.ndarray) -> list[tuple[str, np.ndarray]]:
     return [*zip(("same", "turned", "turned", "turned"), turned), *(("mirrored", each[:, ::-1]) for each in turned)]
 
 
-def _matches(sketches: np.ndarray, known: np.ndarray, index: NearestNeighbors) -> list[Duplicate]:
+def _matches(sketches: np.ndarray, known: np.ndarray) -> list[Duplicate]:
+    index = NearestNeighbors(n_neighbors=min(_CANDIDATES, len(known)), algorithm="brute").fit(_signatures(known))
     with blas_threads():
         candidates = np.sort(index.kneighbors(_signatures(sketches), return_distance=False), axis=1)
 

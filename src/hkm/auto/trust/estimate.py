@@ -8,6 +8,7 @@ from scipy import special
 from hkm.machines.task import Task
 
 LEVEL = 0.95
+_MUTUAL = 1.5  # examples that are left out in turn teach each other, so their errors vary more than independent ones
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,15 @@ class Estimate:
     baseline: float
 
 
-def estimate(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
-    """From left-out `scores`, whose mean error is `optimism` too low because they also chose the settings."""
-    if task.classify:
-        return _accuracy(task, scores, optimism)
-    return _r2(task, scores, optimism)
+def estimate(task: Task, scores: np.ndarray, optimism: float, *, in_turn: bool) -> Estimate:
+    """From left-out `scores`, whose mean error is `optimism` too low because they also chose the settings.
+
+    `in_turn` says that all examples were left out in turn, and not some held out together.
+    """
+    return (_accuracy if task.classify else _r2)(task, scores, optimism, _MUTUAL if in_turn else 1)
 
 
-def _accuracy(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
+def _accuracy(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
     """Wilson's interval, for as many independent examples as the groups and weights are worth."""
     shares = task.row_weights / task.row_weights.sum()
     hits = 1.0 * (scores.argmax(axis=1) == task.targets.argmax(axis=1))
@@ -36,13 +38,13 @@ def _accuracy(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
     # With no error to go by, nothing shows that a group is worth more than one example.
     count = np.clip(plain * (1 - plain) / variance, least, most) if 1e-9 < plain < 1 - 1e-9 and variance else least
     z = _quantile(len(units) if count > 1.01 * least else np.inf)
-    score, pull = float(np.clip(plain - optimism, 0, 1)), z**2 / count
+    score, pull = float(np.clip(plain - optimism, 0, 1)), inflation * z**2 / count
     half = np.sqrt(pull * score * (1 - score) + pull**2 / 4)
     low, high = np.clip((score + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
     return Estimate(score, (min(float(low), score), max(float(high), score)), float((shares @ task.targets).max()))
 
 
-def _r2(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
+def _r2(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
     """The delta method on log(1 - R²)."""
     shares = task.row_weights / task.row_weights.sum()
     errors, spreads = (scores - task.targets) ** 2, (task.targets - shares @ task.targets) ** 2
@@ -50,7 +52,7 @@ def _r2(task: Task, scores: np.ndarray, optimism: float) -> Estimate:
     if score >= 1 or not task.units.any():
         return Estimate(score, (score if score >= 1 else -np.inf, 1.0), 0.0)
     influences = np.mean((errors - spreads * (shares @ errors) / variances) / variances, axis=1) / (1 - score)
-    half = min(_quantile(task.units.max() + 1) * np.sqrt(_variance(task, influences)), 30)
+    half = min(_quantile(task.units.max() + 1) * np.sqrt(inflation * _variance(task, influences)), 30)
     return Estimate(score, (float(1 - (1 - score) * np.exp(half)), float(1 - (1 - score) * np.exp(-half))), 0.0)
 
 

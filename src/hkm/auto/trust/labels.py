@@ -7,12 +7,14 @@ from scipy import special
 
 from hkm.auto.trust.examples import WHOLE_MOST, Examples
 from hkm.auto.trust.training import Training
+from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles, spans
 
 _BLOCK = 1000
 _LANDMARKS = 64
 _NOISES = np.array([0, 0.001, 0.003, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4])
 _SHARPER = (1, 1.15, 1.35, 1.6, 2, 2.6, 3.5)
+_AS_LIKELY = 1.0  # in nats
 _GROSS = 8  # typical errors
 
 
@@ -32,57 +34,73 @@ class LabelAudit:
 
 
 def audit(training: Training, examples: Examples | None, fitted: np.ndarray | None) -> LabelAudit:
-    """With all the `examples`, a second round judges each label by the others' corrected ones.
+    """With all the `examples`, a second round judges each label without the doubtful ones among the others.
 
     Without them, rows that have no left-out score are judged by the model's `fitted` scores, if those are given.
     """
     rows, scores = training.counted, np.zeros((len(training), training.left_out.scores.shape[1]))
     scores[training.left_out.rows] = training.left_out.scores
     if examples is not None and len(examples) == len(rows):
-        targets, scores = training.task(rows).targets, scores[rows]
+        scores = scores[rows]
         if len(training.left_out.rows) < len(rows):
-            scores = _left_out(examples, training, targets, [0])
-        scores = _left_out(examples, training, _judge(training, rows, scores)[2], [1, 2])
+            scores = _left_out(examples, training, np.zeros(len(rows)), [0])
+        scores = _left_out(examples, training, _variances(training.task(rows), scores), [1, 2])
     elif fitted is not None:
         scores = _as_if_left_out(training, fitted)[rows]
     else:
         rows, scores = training.left_out.rows, training.left_out.scores
-    misfit, wrong, _ = _judge(training, rows, scores)
+    misfit, wrong = _judge(training.task(rows), scores)
     order = np.lexsort((-misfit, ~wrong))
     suggested = scores.argmax(axis=1) if training.classify else scores
     suspicion = -np.expm1(-misfit) if training.classify else misfit
     return LabelAudit(rows[order], training.answers[rows[order]], suggested[order], suspicion[order], int(wrong.sum()))
 
 
-def _judge(training: Training, rows: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """How badly each label fits the `scores`, whether it is probably wrong, and the targets corrected."""
-    task = training.task(rows)
+def _judge(task: Task, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How badly each label fits the `scores`, and whether it is probably wrong."""
     if not task.classify:
-        errors = task.targets - scores
-        typical = np.maximum(1.48 * np.median(np.abs(errors), axis=0), 0.02)
-        misfit = np.max(np.abs(errors) / typical, axis=1)
-        return misfit, misfit > _GROSS, scores + np.clip(errors, -3 * typical, 3 * typical)
+        misfit = np.max(np.abs(task.targets - scores) / _typical(task, scores), axis=1)
+        return misfit, misfit > _GROSS
 
-    # A share of the labels is taken to be drawn at random. It and the sharpness are those of greatest likelihood.
-    classes, given, plain = scores.shape[1], task.targets > 0, task.sharpness(scores)
-    chances = np.array([special.softmax(plain * factor * scores, axis=1)[given] for factor in _SHARPER])
-    fits = [np.log((1 - noise) * chances + noise / classes + 1e-300) @ task.row_weights for noise in _NOISES]
-    level, sharper = np.unravel_index(np.argmax(fits), np.shape(fits))
-    logs = special.log_softmax(plain * _SHARPER[sharper] * scores, axis=1)
-    posterior = special.softmax(logs + np.log((1 - _NOISES[level]) * given + _NOISES[level] / classes + 1e-300), axis=1)
-    return -logs[given], posterior[given] < 0.5, posterior
+    # A share of the labels is taken to be drawn at random. That and softer scores can explain the labels equally well,
+    # so the sharpest account is taken that is about as likely as the best.
+    classes, plain = scores.shape[1], task.sharpness(scores)
+    logs = [special.log_softmax(plain * factor * scores, axis=1)[task.targets > 0] for factor in _SHARPER]
+    weights, noises = task.row_weights / task.row_weights.mean(), _NOISES[:, None]
+    fits = np.array([np.log((1 - noises) * np.exp(each) + noises / classes + 1e-300) @ weights for each in logs])
+    chosen = np.flatnonzero(fits.max(axis=1) >= fits.max() - _AS_LIKELY)[-1]
+    return -logs[chosen], _doubts(np.exp(logs[chosen]), _NOISES[fits[chosen].argmax()], classes) > 0.5
 
 
-def _left_out(examples: Examples, training: Training, targets: np.ndarray, seeds: list[int]) -> np.ndarray:
-    """Left-out scores of other `targets`. Many examples are cut into blocks of similar ones, once for each seed."""
+def _doubts(chances: np.ndarray, noise: float, classes: int) -> np.ndarray:
+    """The probability that a label of this chance is wrong, if a share `noise` of all labels is drawn at random."""
+    return noise / classes * (1 - chances) / ((1 - noise) * chances + noise / classes + 1e-300)
+
+
+def _typical(task: Task, scores: np.ndarray) -> np.ndarray:
+    return np.maximum(1.48 * np.median(np.abs(task.targets - scores), axis=0), 0.02)
+
+
+def _variances(task: Task, scores: np.ndarray) -> np.ndarray:
+    """The noise to allow in each label, on the generous side, so that a doubtful one has no say about the others."""
+    if not task.classify:
+        return np.max(np.maximum(np.abs(task.targets - scores) - 3 * _typical(task, scores), 0), axis=1) ** 2
+    chances = special.softmax(2 * task.sharpness(scores) * scores, axis=1)[task.targets > 0]
+    return _doubts(chances, 0.1, scores.shape[1]) ** 2
+
+
+def _left_out(examples: Examples, training: Training, variances: np.ndarray, seeds: list[int]) -> np.ndarray:
+    """Left-out scores, given more noise in the labels. Many examples are cut into blocks of similar ones, per seed."""
 
     def solve(places: np.ndarray) -> np.ndarray:
-        task = replace(training.task(examples.rows[places]), targets=targets[places], classify=False)
+        task = training.task(examples.rows[places])
+        task = replace(task, weights=1 / (1 / task.row_weights + variances[places] / examples.alpha))
         return examples[places].left_out_scores(task)
 
     if len(examples) <= WHOLE_MOST:
         return solve(np.arange(len(examples)))
-    blocks, scores = [block for seed in seeds for block in _blocks(examples, seed)], np.zeros(targets.shape)
+    blocks = [block for seed in seeds for block in _blocks(examples, seed)]
+    scores = np.zeros((len(examples), training.left_out.scores.shape[1]))
     for found, places in zip(map_tiles(solve, blocks, label="Judging labels", tile_bytes=1e8), blocks):
         scores[places] += found / len(seeds)
     return scores

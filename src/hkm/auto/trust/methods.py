@@ -51,7 +51,8 @@ class Diagnosed:
             self.sharpness_ = training.task(rows).sharpness(scores)
         groups = None if training.groups is None else training.groups[rows]
         judged = Task(task.targets[rows], task.classify, None if weights is None else weights[rows], groups)
-        found = estimate(judged, scores, 0.0 if task.trials is None else task.trials.optimism(len(rows)))
+        optimism = 0.0 if task.trials is None else task.trials.optimism(len(rows))
+        found = estimate(judged, scores, optimism, in_turn=len(rows) == len(training.counted))
         self.validation_score_, self.validation_interval_ = found.score, found.interval
         self.baseline_score_ = found.baseline
 

@@ -12,7 +12,7 @@ from hkm.auto.trust.examples import Examples, manageable
 from hkm.auto.trust.training import Training
 from hkm.runtime.tiles import stack_tiles
 
-_NEIGHBOURS = 20
+_NEIGHBOURS, _ERROR_NEIGHBOURS = 20, 30
 _CLOSEST = 3
 
 
@@ -76,7 +76,7 @@ class Neighbourhood:
 
     def _spread(self, distances: np.ndarray) -> np.ndarray:
         """Larger where the neighbours' left-out errors were, and as a Gaussian process's is, far from them all."""
-        places, apart = _nearest(distances[:, self.judged], min(_NEIGHBOURS, len(self.judged)))
+        places, apart = _nearest(distances[:, self.judged], min(_ERROR_NEIGHBOURS, len(self.judged)))
         usual, known = self.errors.mean(axis=0) + 1e-12, np.isfinite(apart)[:, :, None]
         local = (np.sum(self.errors[places] * known, axis=1) + 5 * usual) / (known.sum(axis=1) + 5)
         closest = _nearest(distances, min(_CLOSEST, self.count))[1].mean(axis=1, keepdims=True)
