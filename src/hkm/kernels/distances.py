@@ -81,25 +81,6 @@ def exp(x: Any) -> Any:
     return series64 * np.int64((np.int32(whole64) + 1023) << 52).view(np.float64)
 
 
-@jit()
-def _radial(address: int, A: Any, B: Any, shape: int, rate: Any, cancelled: Any, out: Any) -> None:
-    n, d = B.shape
-    a, b = _factors(A, B)
-    # With few columns the passes over the result are most of the work, so its pieces are kept in the nearest cache.
-    height, width = (_STRIP, _PANEL) if d <= _FEW else (len(A), n)
-    for left in range(0, n, width):
-        count = min(width, n - left)
-        panel = _transposed(b[left : left + count])
-        squares = np.empty((min(height, len(A)), count), out.dtype)
-        for top in range(0, len(A), height):
-            rows = min(height, len(A) - top)
-            gemm(address, rows, count, d + 2, (a, top * (d + 2), d + 2), (panel, 0, count), (squares, 0, count))
-            for i in range(top, top + rows):
-                least, row = cancelled * a[i, d], out[i, left : left + count]
-                if _profile(squares[i - top], shape, rate, least, row):
-                    _sum_again(A[i], B[left : left + count], squares[i - top], shape, rate, least, row)
-
-
 @simd.inlined
 def _profile(squares: Any, shape: int, power: Any) -> Any:
     """The values for a vector of squares. `power` is the rate for base 2, negated."""
