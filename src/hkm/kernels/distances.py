@@ -24,7 +24,7 @@ def _series(degree: int) -> list[float]:
     """A polynomial for 2^f on [-1/2, 1/2], lowest power first: Taylor's, with its high terms folded into the others."""
     taylor = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 20)])
     folded = taylor.convert((-0.5, 0.5), np.polynomial.Chebyshev).truncate(degree)
-    return [1.0, *folded.convert(kind=np.polynomial.Polynomial).coef.tolist()]
+    return [1.0, *folded.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist()]
 
 
 _SINGLE, _DOUBLE = tuple(map(np.float32, _series(6))), tuple(_series(11))
@@ -39,7 +39,7 @@ def squared_distances(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 def radial(A: np.ndarray, B: np.ndarray, shape: int, rate: float) -> np.ndarray:
     """r² for SQUARED, exp(-rate r²) for GAUSSIAN or exp(-rate r) for LAPLACE."""
     dtype = np.result_type(A, B, np.float32)
-    A, B = np.require(A, dtype, "CW"), np.require(B, dtype, "CW")
+    A, B = np.require(A, dtype, ["C", "W"]), np.require(B, dtype, ["C", "W"])
     out = np.empty((len(A), len(B)), dtype)
     power = dtype.type(-min(rate / math.log(2), float(np.finfo(dtype).max)))
     if out.size and A.shape[1] <= _SHORT:
