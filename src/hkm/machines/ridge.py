@@ -119,7 +119,7 @@ def _solve_exact(kernel: Kernel, A: Any, itemsize: int, task: Task, alpha: float
         cheap = n * n * cost <= _DEAR_PRODUCT and cost <= 1e4
         return dual.solve_tiled(kernel, A, task, alpha, seed) if cheap else None
     steps = n / (1.8 * cost + 10 * task.targets.shape[1])  # of conjugate gradients, for the price of a factorisation
-    if n > 8000 and steps > 35:
+    if n > 8000 and steps > 30:
         with suppress(dual.TooSlow):
             return dual.solve_tiled(kernel, A, task, alpha, seed, steps)
     return _solve_gram(lambda rows: kernel.matrix(A if rows is None else A[rows]), itemsize, task, alpha, seed)
