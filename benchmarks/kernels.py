@@ -32,7 +32,7 @@ from hkm.runtime.blas import blas_threads
 GAIN = 2**0.5
 NETWORKS = {f"myrtle{depth}": myrtle(depth) for depth in (5, 7, 10)} | {
     "flatten": Network([*[Conv(3, w_std=GAIN), Relu()] * 3, Flatten(), Dense(w_std=GAIN)]),
-    "dense": Network([*[Dense(w_std=GAIN), Relu()] * 3, Dense(w_std=GAIN)]),
+    **dict.fromkeys(("dense784", "dense3072"), Network([*[Dense(w_std=GAIN), Relu()] * 3, Dense(w_std=GAIN)])),
 }
 MYRTLE_JOBS = [("nngp", "float32"), ("nngp,ntk", "float32"), ("nngp", "float64")]
 
@@ -56,10 +56,13 @@ def speed(X, options):
         subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
     ):
         for name in options.networks:
-            count = {"flatten": 512, "dense": 1500}.get(name, 16)
-            inputs = X[: 2 * count].reshape(2, count, *((-1,) if name == "dense" else X.shape[1:]))
+            count, sides = {"fl": (512, [16, 32, 64]), "de": (2048, [512, 1024, 2048])}.get(
+                name[:2], (16, options.blocks)
+            )
+            inputs = np.concatenate([X, X[:, ::-1]])[: 2 * count].reshape(2, count, *X.shape[1:])
+            if name.startswith("dense"):
+                inputs = inputs.reshape(2, count, -1)[..., : int(name.removeprefix("dense"))].copy()
             np.save(path := Path(folder) / "inputs.npy", inputs)
-            sides = {"flatten": [8, 16, 32, 64], "dense": [250, 500, 1500]}.get(name, options.blocks)
             for kinds, dtype in MYRTLE_JOBS if name.startswith("myrtle") else MYRTLE_JOBS[:2]:
                 job = {"network": name, "kinds": kinds.split(","), "dtype": dtype, "inputs": str(path), "sides": sides}
                 print(json.dumps(job), file=peer.stdin, flush=True)
@@ -156,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--peer", default="peer/bin/python", help="the Python that has neural-tangents")
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--blocks", nargs="+", type=int, default=[1, 2, 4], help="the peer's block sides for Myrtle")
+    parser.add_argument("--blocks", nargs="+", type=int, default=[2, 4, 6], help="the peer's block sides for Myrtle")
     parser.add_argument("--kill-images", type=int, default=176, help="enough to outlast twenty kills")
     parser.add_argument("--side", type=int, default=32, help="cifar: the side of the centre crop")
     parser.add_argument("--cache", help="cifar: a folder in which to keep the matrices")

@@ -11,13 +11,13 @@ import jax
 import numpy as np
 from neural_tangents import stax
 
-SECONDS = 0.7  # each block is repeated for at least this long
+SECONDS = 0.4  # each block is repeated for at least this long
 
 
 def build(name):
     conv = [stax.Conv(1, (3, 3), padding="SAME", W_std=2**0.5), stax.Relu()]
     last = stax.Dense(1, W_std=2**0.5)
-    if name == "dense":
+    if name.startswith("dense"):
         return stax.serial(*[last, stax.Relu()] * 3, last)
     if name == "flatten":
         return stax.serial(*conv * 3, stax.Flatten(), last)

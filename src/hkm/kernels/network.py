@@ -19,6 +19,7 @@ from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.tiles import map_tiles
 
 KINDS = ("nngp", "ntk")
+_FEW_TILES = 4
 
 
 class Kernels(NamedTuple):
@@ -55,7 +56,7 @@ class NetworkKernel(Kernel):
     that of all arithmetic and of the result. Flat rows that hold images or signals need `input_shape`.
 
     >>> from hkm.layers import Conv, GlobalPool, Relu
-    >>> NetworkKernel(Network([Conv(3, padding="circular"), Relu(), GlobalPool()]))(np.ones((1, 8, 8, 3)))
+    >>> NetworkKernel(Network([Conv(3, padding="circular"), Relu(), GlobalPool()]))(np.ones((1, 8, 8, 3))).round(4)
     array([[0.5]], dtype=float32)
     """
 
@@ -110,6 +111,8 @@ class NetworkKernel(Kernel):
     def _matrices(self, A: Inputs, B: Inputs | None, kinds: tuple[str, ...], label: str | None) -> np.ndarray:
         other = A if B is None else B
         tiling = Tiling(len(A), len(other), self.tile_size(A), symmetric=B is None)
+        if len(tiling) < _FEW_TILES:  # smaller ones share the work out more evenly
+            tiling = replace(tiling, side=max(tiling.side // 2, min(tiling.side, 4)))
         matrices = np.empty((len(kinds), len(A), len(other)), self.dtype)
         work, numbers = TileWork(A, other, tiling, kinds), range(len(tiling))
         for number, block in enumerate(map_tiles(work, numbers, label=label, tile_bytes=A.scratch_bytes)):

@@ -135,7 +135,7 @@ class StepKernel(Kernel):
             check_widths(A, B)
             return float(self.p) - np.sqrt(squared_distances(A, B))
         dtype = np.result_type(A, B)
-        return (self.p - _mean_maxima(np.require(A, dtype, "CW"), np.require(B, dtype, "CW"))).astype(dtype)
+        return (self.p - _mean_maxima(np.require(A, dtype, ["C", "W"]), np.require(B, dtype, ["C", "W"]))).astype(dtype)
 
     def block_diag(self, A: np.ndarray) -> np.ndarray:
         if A.ndim == 2:

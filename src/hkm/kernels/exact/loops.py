@@ -149,8 +149,8 @@ def _point(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, st
 
 
 @inlined
-def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: Any, at: int) -> None:
-    """The whole program, for one slot of pairs. Their entries of the matrices in `wholes` are in slot `at`."""
+def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: Any, at: Any) -> None:
+    """The whole program, for a slot of pairs for each first input. The range `at` holds their places in `wholes`."""
     row_starts, column_starts = program.row_starts, program.column_starts
     for row_time in range(len(row_starts) - 1):
         for column_time in range(len(column_starts) - 1):
@@ -159,7 +159,7 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
                 columns = program.tasks[column_starts[column_time, n] : column_starts[column_time + 1, n]]
                 if len(rows) == 0 or len(columns) == 0:
                     continue
-                step = program.operations[n]
+                step, columns = program.operations[n], columns[: len(at)] if program.band > 1 else columns
                 numbers, tracked = program.numbers[step.start : step.stop], step.tracked
                 if step.code == POINT:
                     _point(state, rows, columns, x, y, paired, step, numbers)
@@ -175,7 +175,8 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
                     _blend(state, rows, columns, numbers, tracked, step.carried)
                 else:
                     for track in range(1 + tracked):
-                        put(state, rows[0].out + columns[0].out + track, get(wholes[step.count, track], at))
+                        for j, place in enumerate(at):
+                            put(state, rows[0].out + columns[j].out + track, get(wholes[step.count, track], place))
 
 
 @inlined
@@ -198,23 +199,25 @@ def run(
     out: np.ndarray,
     sources: str = _SOURCES,
 ) -> None:
-    """Write K and T to the two rows of `out`, for the tables X[left] and Y[right]. `right` fills whole slots.
+    """Write K and any T to the rows of `out`, for the tables X[left] and Y[right]. `right` fills whole slots.
 
     With no `left` the pairs are those of every row of X with every `right`, by rows; else the two lists are paired.
-    `wholes` is (steps, 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a table,
+    `wholes` is (steps, 1 or 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a table,
     twice. What the program measures is written to Y.
     """
     state, x, y = space
-    paired = len(left) > 0
+    paired, share = len(left) > 0, program.slots // program.band
+    height, width = 1 if paired else len(X), len(right) // lanes(state)
     for start in range(0, len(right), lanes(state)):
         _interleave(Y, right, start, y)
         if paired:
             _interleave(X, left, start, x)
-        for row in range(1 if paired else len(X)):
-            at = (row * len(right) + start) // lanes(state)
-            _sweep(program, state, x if paired else X[row], y, paired, wholes, at)
-            put(out[0], at, get(state, program.result))
-            put(out[1], at, get(state, program.result + 1 if program.tracked else 0))
+        for row in range(0, height, program.band):
+            at = range(row * width + start // lanes(state), min(row + program.band, height) * width, width)
+            _sweep(program, state, x if paired else X.ravel()[row * X.shape[1] :], y, paired, wholes, at)
+            for j, place in enumerate(at):
+                for track in range(1 + program.tracked):
+                    put(out[track], place, get(state, program.result + j * share + track))
         if program.measures:
             for lane in range(lanes(y) - 1, -1, -1):  # backwards, as the lanes of padding repeat the last input
                 for place in range(Y.shape[1]):

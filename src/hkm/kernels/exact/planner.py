@@ -11,6 +11,7 @@ from hkm.kernels.exact.steps import COLUMNS, ROWS, SHORT, Blend, Mix, Pixels, Po
 
 PIXELS, WHOLE, MIX_ROWS, MIX_COLUMNS, BLEND, POINT = range(6)
 SLIDES = -2
+_BAND = 32
 
 # One step. Its numbers are numbers[start:stop]. `tracked` and `carried` say whether it and its input hold T.
 OPERATION = np.dtype([(name, np.int32) for name in ("code", "formula", "start", "stop", "count", "tracked", "carried")])
@@ -40,6 +41,7 @@ class Program(NamedTuple):
     tracked: bool  # whether that T is there; it is 0 if not
     measures: bool  # whether it adds to the inputs' tables
     work: float  # roughly the arithmetic operations for a pair of inputs
+    band: int = 1  # how many first inputs it can take at once, each in an equal share of the slots
 
 
 def plan(targets: list[Step], places: Mapping[Step, int], dtype: np.dtype, *, ntk: bool, measure: bool) -> Program:
@@ -97,6 +99,27 @@ def _write(
         layout.tracks[steps[-1]] == 2,
         bool(measured),
         sum(_work(step, layout, dtype) for step in steps),
+    )
+
+
+def banded(program: Program, table_size: int) -> Program:
+    """A program for vectors, with a column for each of several first inputs. Other programs stay as they are.
+
+    With one entry to an operation, finding the next operation would take longer than doing it.
+    """
+    count = len(program.operations)
+    if len(program.tasks) > 2 * count or not np.isin(program.operations["code"], (WHOLE, BLEND, POINT)).all():
+        return program
+    columns, copies = program.tasks[program.column_starts[0]][:, None].repeat(_BAND, axis=1), np.arange(_BAND)
+    for name in ("out", "a", "b"):
+        columns[name] += np.where(columns[name] >= 0, copies * program.slots, 0)
+    columns["p"] += copies * table_size
+    starts = 2 * count + _BAND * np.arange(count)
+    return program._replace(
+        column_starts=np.stack([starts, starts + _BAND]),
+        tasks=np.concatenate([program.tasks, columns.ravel()]),
+        slots=_BAND * program.slots,
+        band=_BAND,
     )
 
 

@@ -18,7 +18,7 @@ class MeanProduct(Kernel):
     """
 
     def prepare(self, X: np.ndarray) -> Rows:
-        rows = np.require(X.reshape(len(X), -1), requirements="CW")
+        rows = np.require(X.reshape(len(X), -1), requirements=["C", "W"])
         return Rows((rows, _variances(rows)))
 
     def block(self, A: Rows, B: Rows) -> np.ndarray:

@@ -10,7 +10,7 @@ from hkm.kernels.averaging import GroupAverage, block_pairs, preserved
 from hkm.kernels.base import Kernel, Rows
 from hkm.kernels.exact import loops
 from hkm.kernels.exact.graph import last_step
-from hkm.kernels.exact.planner import Program, plan
+from hkm.kernels.exact.planner import Program, banded, plan
 from hkm.kernels.exact.products import MeanProduct
 from hkm.kernels.exact.slots import SLOT_BYTES
 from hkm.kernels.exact.steps import Mix, Pixels, Point, Step, Whole, upstream
@@ -24,7 +24,7 @@ from hkm.runtime.gemm import aligned
 from hkm.runtime.resources import current, format_bytes
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
-_TILE_WORK = 2e10
+_TILE_WORK = 1e10
 _LEAST_SIDE = 16  # fills whole slots on any processor
 _UNPAIRED = np.empty(0, np.intp)
 
@@ -51,7 +51,7 @@ class Recursion(Kernel):
         for step in filter(_has_deviations, steps):
             places[step] = self.table_size
             self.table_size += 2 * int(np.prod(step.extent))
-        self.program = plan(steps[-1:], places, dtype, ntk=ntk, measure=False)
+        self.program = banded(plan(steps[-1:], places, dtype, ntk=ntk, measure=False), self.table_size)
         self.measures = [plan(targets, places, dtype, ntk=False, measure=True) for targets in _rounds(steps)]
         self.lanes = SLOT_BYTES // dtype.itemsize
         slots = max(program.slots for program in (self.program, *self.measures))
@@ -80,7 +80,7 @@ class Recursion(Kernel):
             )
         wholes = Rows(tuple(kernel.prepare(X) for kernel, _ in self.wholes))
         work = _LEAST_SIDE * (100 + sum(program.work for program in self.measures))
-        rows = _LEAST_SIDE * int(np.clip(_TILE_WORK / 50 / work, 1, 256))
+        rows = _LEAST_SIDE * int(np.clip(_TILE_WORK / 25 / work, 1, 256))
         rows = min(rows, max(rows_per_tile(self.table_size * self.dtype.itemsize), _LEAST_SIDE))
         tables = stack_tiles(
             partial(self._tables, X, wholes),
@@ -151,17 +151,24 @@ class Recursion(Kernel):
         """Entries for all of `A` with B[right], by rows, or in one row for the pairs of A[left] and B[right]."""
         count = len(right)
         left, right = (np.append(items, items[-1:].repeat(-count % self.lanes)) for items in (left, right))
-        shape = (2, 1 if len(left) else len(A), len(right))
-        given, out = np.zeros((len(wholes), *shape), self.dtype), np.empty(shape, self.dtype)
+        shape = (1 + self.ntk, 1 if len(left) else len(A), len(right))
+        given, out = np.zeros((len(wholes), *shape), self.dtype), np.zeros(shape, self.dtype)
         for matrices, whole, (_, factor) in zip(given, wholes, self.wholes):
             for matrix, part in zip(matrices, (whole.real, whole.imag) if np.iscomplexobj(whole) else (whole,)):
                 np.multiply(part, factor, out=matrix[:, :count])
-        space = tuple(aligned(self.lanes * size, self.dtype.type) for size in (program.slots, *[self.table_size] * 2))
+        space: Any = tuple(
+            aligned(self.lanes * size, self.dtype.type) for size in (program.slots, *[self.table_size] * 2)
+        )
         space[0].fill(0)
-        X, Y = (np.require(batch.parts[0], requirements="CW") for batch in (A, B))
-        loops.run(program, space, X, left, Y, right, given.reshape(len(given), 2, out[0].size), out.reshape(2, -1))
-        kernel, tangent = self._check_finite(out[:, :, :count])
-        return kernel + 1j * tangent if self.ntk else kernel
+        X, Y = (np.require(batch.parts[0], requirements=["C", "W"]) for batch in (A, B))
+        flat = len(out), out[0].size
+        loops.run(program, space, X, left, Y, right, given.reshape(len(given), *flat), out.reshape(flat))
+        out = self._check_finite(out[:, :, :count])
+        if not self.ntk:
+            return out[0]
+        entries = np.empty(out.shape[1:], np.result_type(self.dtype, np.complex64))
+        entries.real, entries.imag = out
+        return entries
 
     def _check_finite(self, numbers: np.ndarray) -> np.ndarray:
         if not np.isfinite(numbers).all():
