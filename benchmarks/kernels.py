@@ -159,7 +159,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--peer", default="peer/bin/python", help="the Python that has neural-tangents")
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--blocks", nargs="+", type=int, default=[2, 4, 6], help="the peer's block sides for Myrtle")
+    parser.add_argument("--blocks", nargs="+", type=int, default=[1, 2, 4], help="the peer's block sides for Myrtle")
     parser.add_argument("--kill-images", type=int, default=176, help="enough to outlast twenty kills")
     parser.add_argument("--side", type=int, default=32, help="cifar: the side of the centre crop")
     parser.add_argument("--cache", help="cifar: a folder in which to keep the matrices")

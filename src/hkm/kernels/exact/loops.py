@@ -202,8 +202,8 @@ def run(
     """Write K and any T to the rows of `out`, for the tables X[left] and Y[right]. `right` fills whole slots.
 
     With no `left` the pairs are those of every row of X with every `right`, by rows; else the two lists are paired.
-    `wholes` is (steps, 1 or 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a table,
-    twice. What the program measures is written to Y.
+    `wholes` is (steps, 1 or 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a
+    table, twice. What the program measures is written to Y.
     """
     state, x, y = space
     paired, share = len(left) > 0, program.slots // program.band
