@@ -52,8 +52,10 @@ class Head:
     def scores(self, features: Source, *, label: str | None = None) -> np.ndarray:
         """Estimates of the targets for rows of raw features, which are read a tile at a time."""
         shape, width = (len(features), len(self.solution.intercept)), features.shape[1]
-        rows = rows_per_tile(4 * width, ideal_bytes=64e6, most=128 if self.gamma else 32)
-        scratch = 8 * rows * width + (4 * CHUNK * len(self.solution.coef) if self.gamma else 0)
+        # A tile pays for turning all the kept bytes into floats, which counts once there are many.
+        most = int(np.clip(len(self.solution.coef) // 8, 128, 512)) if self.gamma else 32
+        rows = rows_per_tile(4 * width, ideal_bytes=64e6, most=most)
+        scratch = 8 * rows * width + ((4 * CHUNK + 24 * rows) * len(self.solution.coef) if self.gamma else 0)
 
         def work(span: slice) -> np.ndarray:
             return self.scaled_scores(self.scaler(features[span]))

@@ -81,6 +81,12 @@ def test_augmented_copies_do_not_flatter_the_estimate(spoil):
     assert model.choices_["copies"].startswith("100 found")
 
 
+def test_looking_for_copies_accepts_every_image_that_the_fit_does():
+    X, y = marked_images(36)
+    X = X * np.where(np.arange(36) == 4, 1e-4, 1)[:, None, None]
+    assert hkm.HKMClassifier(effort="low").fit(X, y).validation_score_ > 0.8
+
+
 def test_a_class_whose_examples_are_all_alike_is_not_taken_for_copies():
     X, y = marked_images(3)
     model = hkm.HKMClassifier(effort="low").fit(X.repeat(5, axis=0), y.repeat(5))

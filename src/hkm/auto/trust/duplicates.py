@@ -8,18 +8,17 @@ from scipy import fft
 from sklearn.neighbors import NearestNeighbors
 
 from hkm.auto.copies import with_copies_grouped
-from hkm.auto.image_input import resize
+from hkm.auto.image_input import ImageIntake, Images, resize
 from hkm.auto.network_model import NetworkModel
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
-from hkm.runtime.source import Mapped
 from hkm.runtime.tiles import map_tiles, spans
 
 _SIDE, _LENGTH, _CHANNELS = 16, 256, 4
 _CANDIDATES = 16
 _SAME, _NEAR = 0.01, 0.25  # distances between sketches of norm 1
 _NEARER = 0.25  # of the distance to the farther candidates, which are merely alike
-_SCREENED = 48
+_SCREENED = 40
 _COMMON = 0.05  # the share of copies that is worth a second fit
 
 
@@ -30,7 +29,6 @@ class Duplicate:
     row: int
     original: int
     how: str
-    distance: float
 
 
 def duplicates(model: Any, X: Any, X_other: Any = None) -> tuple[list[Duplicate], list[Duplicate]]:
@@ -40,35 +38,32 @@ def duplicates(model: Any, X: Any, X_other: Any = None) -> tuple[list[Duplicate]
         own = [first.setdefault(key, row) for row, key in enumerate(_keys(model, X))]
         others = [] if X_other is None else [first.get(key) for key in _keys(model, X_other)]
         return (
-            [Duplicate(row, found, "same", 0.0) for row, found in enumerate(own) if found < row],
-            [Duplicate(row, found, "same", 0.0) for row, found in enumerate(others) if found is not None],
+            [Duplicate(row, found, "same") for row, found in enumerate(own) if found < row],
+            [Duplicate(row, found, "same") for row, found in enumerate(others) if found is not None],
         )
-    known = _sketches(model.inputs(X))
-    return _matches(known, known), [] if X_other is None else _matches(_sketches(model.inputs(X_other)), known)
+    known = _sketches(model, X)
+    return _matches(known, known), [] if X_other is None else _matches(_sketches(model, X_other), known)
 
 
 def regrouped(model: NetworkModel, X: Any, task: Task) -> Task | None:
     """The task with its copies grouped, if the fit of `model` left many of them out alone.
 
-    All inputs are read again only if that shows in a few examples and their nearest neighbours.
+    All inputs are read again only if, of a few examples, some have a copy as their nearest neighbour.
     """
-    head, inputs = model.head, model.inputs(X)
+    head = model.head
     assert head.examples is not None and head.rows is not None
     task = replace(task, groups=head.groups)
-    units = task.units
-
-    def apart(rows: np.ndarray) -> list[tuple[int, int]]:
-        sketches = _sketches(Mapped(inputs.__getitem__, rows, ()))
-        pairs = [(rows[each.row], rows[each.original]) for each in _matches(sketches, sketches)]
-        return [(one, other) for one, other in pairs if units[one] != units[other]]
-
-    places = np.random.default_rng(0).permutation(len(head.rows))[:_SCREENED]
+    units, places = task.units, np.random.default_rng(0).permutation(len(head.rows))[:_SCREENED]
     with blas_threads():
         distances = head.squared_distances(head.scaler.from_bytes(head.examples[places], slice(None)))
     distances[units[head.rows[places], None] == units[head.rows]] = np.inf
-    if len(apart(head.rows[np.union1d(places, distances.argmin(axis=1))])) < 2:
+    neighbours = distances.argsort(axis=1)[:, [0, min(_CANDIDATES, len(head.rows) // 3)]]
+    rows, at = np.unique(head.rows[np.column_stack([places, neighbours])], return_inverse=True)
+    trios = _sketches(model, X, rows)[at.reshape(-1, 3)]
+    nearest, farther = _apart(trios[:, 0], trios[:, 1:]).min(axis=2).T
+    if np.count_nonzero(_close(nearest, farther)) < 2:
         return None
-    grouped = with_copies_grouped(task, apart(np.arange(len(task))))
+    grouped = with_copies_grouped(task, [(each.row, each.original) for each in duplicates(model, X)[0]])
     return grouped if units.max() - grouped.units.max() >= _COMMON * len(task) else None
 
 
@@ -77,20 +72,25 @@ def _keys(model: Any, X: Any) -> list[bytes]:
     return [row.tobytes() for row in model.encoding.encode(X) + np.float32(0)] if model.encoding.columns else []
 
 
-def _sketches(inputs: Any) -> np.ndarray:
+def _sketches(model: Any, X: Any, rows: np.ndarray | None = None) -> np.ndarray:
     """Small versions (n, height, width, channels) of norm 1. A trace of the mean tells flat ones apart."""
+    if isinstance(model.intake, ImageIntake):
+        inputs, size = replace(model.intake, size=(2 * _SIDE,) * 2)(Images(X), training=True), (_SIDE, _SIDE)
+    else:
+        inputs, size = model.inputs(X), (int(np.clip(model.intake.shape[0], 2, _LENGTH)), 1)
+    chosen = np.arange(len(inputs)) if rows is None else rows
 
-    def sketch(item: np.ndarray) -> np.ndarray:
-        item = item[..., :: -(-item.shape[-1] // _CHANNELS)]
-        size = (_SIDE, _SIDE) if item.ndim == 3 else (_LENGTH, 1)
-        small = resize(np.ascontiguousarray(item.reshape(1, len(item), -1, item.shape[-1]), np.float32), size)[0]
-        small = small - 0.99 * small.mean(axis=(0, 1))
-        return small / (np.linalg.norm(small) or 1)
+    def shrunk(batch: np.ndarray) -> np.ndarray:
+        batch = batch[..., :: -(-batch.shape[-1] // _CHANNELS)]
+        return resize(np.ascontiguousarray(batch if batch.ndim == 4 else batch[:, :, None], np.float32), size)
 
     def work(span: slice) -> np.ndarray:
-        return np.stack([sketch(np.asarray(item)) for item in inputs[span]])
+        items: Any = inputs[chosen[span]]
+        small = shrunk(items) if isinstance(items, np.ndarray) else np.vstack([shrunk(item[None]) for item in items])
+        small = small - 0.99 * small.mean(axis=(1, 2), keepdims=True)
+        return small / (np.sqrt(np.square(small).sum(axis=(1, 2, 3), keepdims=True)) + 1e-30)
 
-    return np.concatenate(list(map_tiles(work, spans(len(inputs), 16), label="Looking for copies")))
+    return np.concatenate(list(map_tiles(work, spans(len(chosen), 16), label="Looking for copies")))
 
 
 def _signatures(sketches: np.ndarray) -> np.ndarray:
@@ -113,18 +113,28 @@ def _matches(sketches: np.ndarray, known: np.ndarray) -> list[Duplicate]:
     with blas_threads():
         candidates = np.sort(index.kneighbors(_signatures(sketches), return_distance=False), axis=1)
 
-    def work(span: slice) -> list[Duplicate]:
-        hows, moved = zip(*_moves(sketches[span]))
-        others = known[candidates[span]]
-        apart = np.stack([np.sqrt(np.square(others - each[:, None]).sum(axis=(2, 3, 4))) for each in moved], axis=2)
-        found = []
-        for row, originals, each in zip(range(span.start, span.stop), candidates[span], apart):
-            least = each.min(axis=1)
-            copies = least < np.clip(_NEARER * np.quantile(least, 0.75), _SAME, _NEAR)
-            if (copies := copies & (originals < row if sketches is known else True)).any():
-                first = copies.argmax()
-                how = hows[np.argmax(each[first] <= least[first] + 1e-4)]
-                found.append(Duplicate(row, int(originals[first]), how, float(least[first])))
-        return found
+    hows = [how for how, _ in _moves(known[:1])]
 
-    return [each for found in map_tiles(work, spans(len(sketches), 64)) for each in found]
+    def work(span: slice) -> list[Duplicate]:
+        rows, originals = np.arange(span.start, span.stop), candidates[span]
+        apart = _apart(sketches[span], known[originals])
+        least = apart.min(axis=2)
+        copies = _close(least, np.quantile(least, 0.75, axis=1, keepdims=True))
+        copies &= originals < rows[:, None] if sketches is known else True
+        moves, firsts = np.argmax(apart <= least[..., None] + 1e-4, axis=2), copies.argmax(axis=1)
+        found = ((at, firsts[at]) for at in np.flatnonzero(copies.any(axis=1)))
+        return [Duplicate(int(rows[at[0]]), int(originals[at]), hows[moves[at]]) for at in found]
+
+    return [each for found in map_tiles(work, spans(len(sketches), 128)) for each in found]
+
+
+def _apart(sketches: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The distances (n, others, moves) from each sketch, moved in every way, to its own `others`."""
+    moved = np.stack([each.reshape(len(each), -1) for _, each in _moves(sketches)], axis=2).astype(np.float64)
+    others = others.reshape(*others.shape[:2], -1).astype(np.float64)
+    squares = np.square(others).sum(axis=2)[..., None] + np.square(moved).sum(axis=1)[:, None] - 2 * others @ moved
+    return np.sqrt(np.maximum(squares, 0))
+
+
+def _close(distances: np.ndarray, farther: np.ndarray) -> np.ndarray:
+    return distances < np.clip(_NEARER * farther, _SAME, _NEAR)
