@@ -214,3 +214,12 @@ def test_saving_pickling_and_threads_change_nothing(model, tmp_path):
 def test_bad_series_are_refused_with_the_cause(X, message):
     with pytest.raises(ValueError, match=message):
         hkm.HKMRegressor(kind="series").fit(X, [0.5, 1.5])
+
+
+def test_a_rhythm_in_the_strength_of_noise_is_found_in_the_envelope():
+    rng, y = np.random.default_rng(0), np.arange(120) % 2
+    rhythm = np.sin(np.outer(0.05 + 0.03 * y, np.arange(1000)) + rng.uniform(0, 7, (120, 1)))
+    X = rng.normal(size=(120, 1000)) * (1 + 0.5 * rhythm)
+    fitted = classifier().fit(X[:60], y[:60])
+    assert "envelope" in fitted.choices_["views"]
+    assert fitted.score(X[60:], y[60:]) > 0.9

@@ -182,3 +182,9 @@ def test_sample_columns_sorted_as_text_are_put_in_order(tmp_path):
 def test_a_row_of_units_and_a_missing_time_leave_the_channels_alone(tmp_path):
     (tmp_path / "a.csv").write_text("time,x\n(s),(mV)\n0,5\n,3\n0.2,4\n0.3,1\n0.4,2\n")
     assert hkm.read(tmp_path).X.tolist() == [[[5], [3], [4], [1], [2]]]
+
+
+def test_a_row_with_a_label_and_no_samples_is_refused(tmp_path):
+    (tmp_path / "a.tsv").write_text("1\t0.5\t0.25\t3.5\n2\t1.5\t2.5\t3.5\n2\t\t\t\n1\t0.5\t1.5\t2.5\n")
+    with pytest.raises(ValueError, match="row 3 has no samples"):
+        hkm.read(tmp_path / "a.tsv")

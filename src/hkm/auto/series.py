@@ -9,7 +9,7 @@ import numpy as np
 from hkm.auto.head import GAMMAS, GRAM_MOST, Head, fit_head, sample_rows
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
-from hkm.auto.series_blocks import Designer
+from hkm.auto.series_blocks import VIEWS, Designer
 from hkm.auto.series_features import SeriesFeatures, resampled
 from hkm.auto.series_input import Batch, Inputs, Series, SeriesIntake, fit_intake
 from hkm.auto.series_search import FACTORS, Search, gain
@@ -36,7 +36,7 @@ class Effort:
 
 _NARROW = 0.7  # the head's gamma for thousands of examples
 _EFFORTS = {
-    "low": Effort(6144, 1536, 1e10, 1e7, 150, (0.1,)),
+    "low": Effort(5120, 1536, 1e10, 1e7, 150, (0.1,)),
     "medium": Effort(16_384, 2560, 4e10, 1.5e7, 500, GAMMAS),
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
@@ -113,12 +113,13 @@ def _choose(
     search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 64)), settings.seed)
     if group == "auto":
         signed = intake.offset is None or not intake.offset.any()
-        group = search.symmetry([factor for factor in FACTORS if signed or factor != "negate"])
+        candidates = [factor for factor in FACTORS if signed or factor != "negate"]
+        group = search.symmetry(candidates, score_all=settings.effort != "low")
         intake = intake if group is None else intake.under(as_group(group))
     layout = search.layout(group)
     network = Designer(search.items, intake.shape, rng).network(group, layout, columns)
-    choices = {**_described(intake), "differences": f"{layout.differences:.0%} of the features", "pooling": str(layout)}
-    return intake, network, choices, search.symmetry_scores
+    views = ", ".join(f"{name} {share:.0%}" for name, share in zip(VIEWS, layout.views))
+    return intake, network, {**_described(intake), "views": views, "pooling": str(layout)}, search.symmetry_scores
 
 
 def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:

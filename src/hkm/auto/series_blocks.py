@@ -8,6 +8,7 @@ import numpy as np
 
 from hkm.features.scan import LANES
 from hkm.layers import (
+    Abs,
     Concat,
     Conv,
     Difference,
@@ -25,6 +26,7 @@ from hkm.layers import (
 from hkm.layers.base import Layer
 from hkm.layers.groups import as_group
 
+VIEWS = ("series", "differences", "envelope")
 TAPS = 9
 RIVALS = 4
 MOST_MIXED = 3  # channels that one template looks at
@@ -36,11 +38,11 @@ _JITTER = 1e-3  # keeps thresholds off the values that flat stretches give exact
 
 @dataclass(frozen=True)
 class Layout:
-    """Whether ramps are pooled beside steps and wins, the share of the features that look at differences, and the
-    share that is pooled over `cells` stretches each."""
+    """Whether ramps are pooled beside steps and wins; the shares of the features that look at the series, at its
+    differences and at their envelope; and the share that is pooled over `cells` stretches each."""
 
     ramps: bool = True
-    differences: float = 0.5
+    views: tuple[float, ...] = (0.5, 0.5)
     cells: int = 1
     local: float = 0.0
 
@@ -72,27 +74,26 @@ class Designer:
         activations = [Step(), *[Relu()] * layout.ramps, Winner(RIVALS)]
         width = columns / (len(activations) * order)
         blocks = [
-            self.block(difference, cyclic, cells, width * share * part / cells, activations)
+            self.block(view, cyclic, cells, width * share * part / cells, activations)
             for cells, share in ((1, 1 - layout.local), (layout.cells, layout.local))
-            for difference, part in ((False, 1 - layout.differences), (True, layout.differences))
+            for view, part in enumerate(layout.views)
             if share
         ]
         return Network([Concat(*blocks), ROOT], group=group, spread=order > 1)
 
-    def block(
-        self, difference: bool, cyclic: bool, cells: int, width: float, activations: Sequence[Layer]
-    ) -> list[Layer]:
-        """About `width` templates on the series or on its differences."""
+    def block(self, view: int, cyclic: bool, cells: int, width: float, activations: Sequence[Layer]) -> list[Layer]:
+        """About `width` templates on one of the `VIEWS`."""
         rivals = max(layer.size if isinstance(layer, Winner) else 1 for layer in activations)
-        first = [Difference(padding="circular" if cyclic else "valid")] if difference else []
-        items = [first[0](item[None])[0] for item in self.items] if first else self.items
+        first, items = [Difference(padding="circular" if cyclic else "valid"), Abs()][:view], self.items
+        for layer in first:
+            items = [layer(item[None])[0] for item in items]
         packs = max(2, round(width / (rivals * LANES)))
         top = max(1, (self.shape[0] - 1) / (TAPS - 1))
         dilations = (top ** ((np.arange(packs) + self.rng.random()) / packs) + 0.3).astype(int)
         # Every other pack sees moving means as wide as its dilation, so that noise does not alias into coarse scales.
         windows = np.where(np.arange(packs) % 2, dilations | 1, 1)
         scales = sorted(zip(dilations.tolist(), windows.tolist()))
-        templates = self._templates(packs, rivals, keep_level=0 if difference else 0.25)
+        templates = self._templates(packs, rivals, keep_level=0 if view == 1 else 0.25)
         bias = -np.einsum(
             "wtc,wtc->w", templates, self._patches(items, np.repeat(scales, rivals * LANES, axis=0), cyclic)
         )

@@ -1,5 +1,6 @@
 """Series as people have them, and what is done to them before the network: gaps filled, levels and scales removed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +10,14 @@ from hkm.layers import Group
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.tiles import spans
 
 MOST_CHANNELS = 64  # more are reduced to this many principal components
 LEAST_LENGTH = 3
 
 _LARGEST = 1e9  # deviations; samples are clipped there, so that no sum overflows float32
 _MIXING_ROWS = 2000
+_BLOCK = 1 << 16  # numbers converted at a time
 
 Batch = np.ndarray | list[np.ndarray]
 
@@ -46,12 +49,17 @@ class Series:
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, row: int) -> np.ndarray:
-        """A float64 copy."""
-        item = np.array(self.items[row], np.float64, order="C")
-        if np.isinf(item).any():
-            raise InputError(f"Series {row} holds infinity. Write NaN for a sample that is missing.")
-        return item
+    def blocks(self, rows: Any) -> Iterator[np.ndarray]:
+        """Float64 copies (count, length, channels) of the series at a slice or at indices, a few at a time."""
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        items = self.items
+        for span in spans(len(rows), 1 if isinstance(items, list) else max(1, _BLOCK // items[0].size)):
+            taken = items[rows[span.start]][None] if isinstance(items, list) else items[rows[span]]
+            block = np.array(taken, np.float64, order="C")
+            if (infinite := np.isinf(block)).any():
+                row = rows[span][infinite.any(axis=(1, 2)).argmax()]
+                raise InputError(f"Series {row} holds infinity. Write NaN for a sample that is missing.")
+            yield block
 
 
 def _numbers(given: Any, name: str) -> np.ndarray:
@@ -107,18 +115,20 @@ class SeriesIntake:
             offset, scale = np.zeros_like(scale), np.full_like(scale, scale.mean())
         return replace(self, offset=offset, scale=scale, cyclic="shifts" in group.factors)
 
-    def __call__(self, item: np.ndarray) -> np.ndarray:
-        """A float64 series, which is overwritten, as the network sees it."""
-        gaps = np.isnan(item)
-        if whole := not gaps.any():
-            item -= item.mean(axis=0) if self.offset is None else self.offset
-        else:
-            item -= _means(item) if self.offset is None else self.offset
-        item /= self.scale
-        np.clip(item, -_LARGEST, _LARGEST, out=item)
-        item = item if whole else _filled(item, gaps, self.cyclic)
-        item = item if len(item) >= LEAST_LENGTH else item.repeat(LEAST_LENGTH, axis=0)
-        return (item if self.mixing is None else item @ self.mixing).astype(np.float32)
+    def __call__(self, block: np.ndarray) -> Batch:
+        """Float64 series (count, length, channels), which are overwritten, as the network sees them."""
+        gaps = np.isnan(block)
+        with np.errstate(over="ignore"):
+            block -= _means(block)[:, None] if self.offset is None else self.offset
+            block /= self.scale
+        np.clip(block, -_LARGEST, _LARGEST, out=block)
+        if gaps.any():
+            return [self._finished(_filled(item, holes, self.cyclic)) for item, holes in zip(block, gaps)]
+        return self._finished(block)
+
+    def _finished(self, samples: np.ndarray) -> np.ndarray:
+        samples = samples if samples.shape[-2] >= LEAST_LENGTH else samples.repeat(LEAST_LENGTH, axis=-2)
+        return (samples if self.mixing is None else samples @ self.mixing).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -143,14 +153,19 @@ class Inputs:
         return len(self.series)
 
     def __getitem__(self, rows: Any) -> Batch:
-        items = [self.intake(self.series[row]) for row in (range(len(self))[rows] if isinstance(rows, slice) else rows)]
+        parts = [self.intake(block) for block in self.series.blocks(rows)]
+        if len(parts) == 1 and isinstance(parts[0], np.ndarray):
+            return parts[0]
+        items = [item for part in parts for item in part]
         return np.stack(items) if len({len(item) for item in items}) == 1 else items
 
 
-def _means(item: np.ndarray) -> np.ndarray:
-    """Of each channel's known samples; 0 where there are none."""
-    known = ~np.isnan(item)
-    return np.sum(item, axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+def _means(samples: np.ndarray) -> np.ndarray:
+    """Over the last axis but one, of the samples that are known; 0 where there are none."""
+    gaps = np.isnan(samples)
+    if not gaps.any():
+        return samples.mean(axis=-2)
+    return np.where(gaps, 0, samples).sum(axis=-2) / np.maximum((~gaps).sum(axis=-2), 1)
 
 
 def _filled(item: np.ndarray, gaps: np.ndarray, cyclic: bool) -> np.ndarray:
@@ -175,22 +190,11 @@ def _filled(item: np.ndarray, gaps: np.ndarray, cyclic: bool) -> np.ndarray:
 
 def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     """The intake for these rows, and how far their levels differ, in deviations, in the channel where that is most."""
-    means, deviations, lengths = [], [], []
-    for row in rows:
-        item = series[row]
-        known = ~np.isnan(item)
-        if len(heard := np.flatnonzero(known.any(axis=1))):
-            mean = _means(item)
-            apart = np.abs(item - mean)
-            unit = np.max(apart, axis=0, where=known, initial=0) + 1e-300  # squares may overflow
-            means.append(np.where(known.any(axis=0), mean, np.nan))
-            deviations.append(unit * np.sqrt(_means((apart / unit) ** 2)))
-            lengths.append(heard[-1] - heard[0] + 1)
-    if not lengths:
+    levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows))))
+    if not len(lengths):
         raise InputError("The series hold nothing but NaN.")
-    levels = np.array(means)
     offset = _medians(levels, ~np.isnan(levels))
-    within = _medians(np.array(deviations), np.array(deviations) > 1e-13 * np.abs(levels))
+    within = _medians(deviations, deviations > 1e-13 * np.abs(levels))
     between = _means(np.abs(levels - offset))
     scale = np.where(within > 0, within, np.where(between > 1e-13 * np.abs(offset), between, 1.0))
     if np.all(np.abs(_means(levels)) < (within + between) / 2):  # near enough, and it keeps negation a symmetry
@@ -201,13 +205,24 @@ def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     return intake, float(np.max(between / scale))
 
 
+def _measures(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each channel's mean (NaN if unknown) and deviation, and the lengths without padding of series that have any."""
+    known, means = ~np.isnan(block), _means(block)
+    block -= means[:, None]
+    unit = np.max(np.abs(block), axis=1, where=known, initial=0)
+    block /= np.where(unit > 0, unit, 1)[:, None]  # so that no square overflows
+    heard = known.any(axis=2)
+    lengths = block.shape[1] - heard.argmax(axis=1) - heard[:, ::-1].argmax(axis=1)
+    return np.where(known.any(axis=1), means, np.nan), unit * np.sqrt(_means(block**2)), lengths[heard.any(axis=1)]
+
+
 def _medians(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
     return np.array([np.median(column[where]) if where.any() else 0.0 for column, where in zip(values.T, valid.T)])
 
 
 def _components(series: Series, rows: np.ndarray, intake: SeriesIntake) -> np.ndarray:
     each = -(-_MIXING_ROWS // len(rows))
-    items = (intake(series[row]) for row in rows)
+    items = (item for block in series.blocks(rows) for item in intake(block))
     samples = np.concatenate([item[np.linspace(0, len(item) - 1, each).astype(int)] for item in items])
     with blas_threads(1):
         return np.ascontiguousarray(np.linalg.svd(samples, full_matrices=False)[2][:MOST_CHANNELS].T, np.float64)

@@ -18,6 +18,7 @@ CELLS = 4
 FACTORS = ("shifts", "reverse", "negate")
 
 _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
+_LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
 _ASYMMETRIC = 4.5  # deviations; chance passes that less than once in a hundred times
 
 
@@ -31,7 +32,7 @@ class Search:
     width: int
     seed: int
     symmetry_scores: dict[str, float] = field(default_factory=dict)
-    _layers: dict[bool, Concat] = field(default_factory=dict)
+    _layers: dict[tuple[bool, tuple[int, ...]], Concat] = field(default_factory=dict)
     _known: dict[str | Group | None, np.ndarray] = field(default_factory=dict)
 
     def losses(self, group: str | None = None) -> np.ndarray:
@@ -39,18 +40,22 @@ class Search:
         losses, self.symmetry_scores[group or "none"] = probe_scored(self._gram(group), self.task)
         return losses
 
-    def symmetry(self, candidates: Sequence[str]) -> str | None:
-        """A first factor is taken if the examples look the same under it and it does no harm; more must help."""
+    def symmetry(self, candidates: Sequence[str], *, score_all: bool) -> str | None:
+        """A first factor is taken if the examples look the same under it and it does no harm; more must help.
+
+        With `score_all`, those that are ruled out by their looks get a score too, for people to see.
+        """
         if len(np.unique(self.task.units)) < _LEAST_UNITS:
             return None
-        options = [None, *candidates]
+        plausible = [factor for factor in candidates if self._asymmetry(factor) <= _ASYMMETRIC]
+        options = [None, *(candidates if score_all else plausible)]
         for group in options:  # each on all threads
             self._features(group)
         losses = dict(zip(options, map_tiles(self.losses, options)))
         self.symmetry_scores = {group or "none": self.symmetry_scores[group or "none"] for group in options}
         chosen: str | None = None
-        for factor in sorted(candidates, key=lambda factor: (factor != "shifts", losses[factor].mean())):
-            if gain(losses[None], losses[factor], -2) < 0 or self._asymmetry(factor) > _ASYMMETRIC:
+        for factor in sorted(plausible, key=lambda factor: (factor != "shifts", losses[factor].mean())):
+            if gain(losses[None], losses[factor], -2) < 0:
                 continue
             if chosen is None:
                 chosen = factor
@@ -63,10 +68,13 @@ class Search:
     def layout(self, group: str | Group | None) -> Layout:
         """The usual layout, unless another is clearly better. Amounts always get ramps, which follow amplitudes."""
         usual = Layout(ramps=not self.task.classify)
-        changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"differences": 0.2}, {"differences": 0.8}]
+        changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"views": (0.8, 0.2)}, {"views": (0.2, 0.8)}]
         changes += [] if "shifts" in factors(group) else [{"cells": cells, "local": 0.6} for cells in (2, CELLS)]
-        layouts = list(dict.fromkeys(replace(usual, **change) for change in changes))
         features = self._features(group)
+        if self.shape[0] >= _LEAST_FOR_ENVELOPE:
+            changes.append({"views": (0.2, 0.2, 0.6)})
+            features = np.concatenate([features, self._compute(group, self.items, (2,))], axis=1)
+        layouts = list(dict.fromkeys(replace(usual, **change) for change in changes))
         needed = list({part for layout in layouts for part in _parts(layout)})
         grams = dict(zip(needed, map_tiles(lambda part: _gram(features[:, part[0], :, part[1]], part[2]), needed)))
 
@@ -107,16 +115,16 @@ class Search:
             self._known[group] = self._compute(group, self.items)
         return self._known[group]
 
-    def _compute(self, group: str | Group | None, items: Batch) -> np.ndarray:
-        """(n, 2, cells, 2, width): for the series and the differences, steps and ramps, averaged over the group."""
+    def _compute(self, group: str | Group | None, items: Batch, views: tuple[int, ...] = (0, 1)) -> np.ndarray:
+        """(n, views, cells, 2, width): steps and ramps, averaged over the group."""
         cyclic = "shifts" in factors(group)
         cells = 1 if cyclic else CELLS
-        if cyclic not in self._layers:
+        if (cyclic, views) not in self._layers:
             designer = Designer(self.items[:: -(-len(self.items) // 64)], self.shape, np.random.default_rng(self.seed))
-            blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in (False, True)]
-            self._layers[cyclic] = Concat(*blocks)
-        compute = SeriesFeatures(Network([self._layers[cyclic]], group=group), self.shape)
-        return compute.map(items).reshape(len(items), 2, cells, 2, -1)
+            blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in views]
+            self._layers[cyclic, views] = Concat(*blocks)
+        compute = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
+        return compute.map(items).reshape(len(items), len(views), cells, 2, -1)
 
 
 def gain(before: np.ndarray, after: np.ndarray, errors: float) -> float:
@@ -136,7 +144,7 @@ def _parts(layout: Layout) -> dict[tuple[int, int, int], float]:
     pooled = {layout.cells: layout.local, 1: 1 - layout.local}
     return {
         (view, activation, cells): a * b * c
-        for view, a in enumerate((1 - layout.differences, layout.differences))
+        for view, a in enumerate(layout.views)
         for activation, b in enumerate((2 / 3, 1 / 3) if layout.ramps else (1.0,))
         for cells, c in pooled.items()
     }

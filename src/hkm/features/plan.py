@@ -65,7 +65,8 @@ def plan(network: Network, shape: Shape) -> Plan:
     orbits = plan_orbits(network, shape)
     single = orbits.shape[0] == 1 and not network.spread
     last = partial(steps.reshape, orbits.shape[1:]) if single else partial(steps.summarise, network.spread)
-    return replace(orbits, steps=[*orbits.steps, last], shape=network.output_shape(shape))
+    *positions, channels = orbits.shape[1:]
+    return replace(orbits, steps=[*orbits.steps, last], shape=(*positions, channels * (1 + network.spread)))
 
 
 def plan_orbits(network: Network, shape: Shape) -> Plan:
@@ -178,8 +179,11 @@ class _Planner:
             lengths = {planner.length for planner in planners}
             self.length = lengths.pop() if len(lengths) == 1 else _BOUND
         self.peak = max(self.peak, *(planner.peak for planner in planners))
-        join = steps.add if isinstance(layer, Add) else steps.concatenate
-        self._add(partial(join, chains), layer.output_shape(self.shape, 0))
+        if isinstance(layer, Add):
+            self._add(partial(steps.add, chains), planners[0].shape)
+        else:
+            channels = sum(planner.shape[-1] for planner in planners)
+            self._add(partial(steps.concatenate, chains), (*planners[0].shape[:-1], channels))
 
     def _module(self, layer: HW) -> None:
         self._expand()

@@ -20,6 +20,9 @@ def finished_series(data: Data, request: Request) -> Data:
         raise InputError("--hop is the step between windows, so it needs --window.")
     X = _unpadded(_with_gaps(data.X, request.reading.nodata))
     if not window:
+        for name, series in zip(data.names, X if isinstance(X, list) else ()):
+            if np.isnan(series[-1]).all():
+                raise InputError(f"The series of {data.named_by} {name} has no samples. Fill it in or remove it.")
         return replace(data, X=_stacked(X))
     request.reading = replace(request.reading, window=window, hop=hop or window)
     return _cut(replace(data, X=X), window, hop or window, request)
