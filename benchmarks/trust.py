@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 import hkm
+from hkm.auto import estimators, head
+from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.trust.methods import Diagnosed
+from hkm.machines.trials import Trials
 
 SERIES, TABLES = ("Crop", "CricketX", "FiftyWords"), ("letter", "california_housing")
 CLEANLAB = """
@@ -57,10 +62,6 @@ def timed(work, *arguments, **options):
 
 def fit_with_cost(estimator, X, y):
     """The seconds of the fit, and of the estimate, the search for copies, calibration and `label_issues`."""
-    from hkm.auto import estimators, head
-    from hkm.auto.trust.methods import Diagnosed
-    from hkm.machines.trials import Trials
-
     spent, steps = [], ((Diagnosed, "_judge"), (estimators, "regrouped"), (head, "same_features"), (Trials, "add"))
     originals = [getattr(*step) for step in steps]
 
@@ -127,15 +128,52 @@ def cleanlab_scores(python, y, chances):
         return np.load(found)
 
 
+class OnFeatures(NetworkModel):
+    """A head whose inputs are raw features."""
+
+    def __init__(self, head):
+        self.head = head
+
+    def inputs(self, X):
+        return X
+
+    def compute(self, items):
+        return items
+
+
+@cache
+def eurosat(data, whole):
+    """`fit(X, y, seed)` and the training and half the test set. Unless `whole`, one network's features stand for the
+    images, and each fit is a new head: the network's settings and templates have then seen all the clean examples."""
+    X, y, X_test, y_test = image_set(data, "eurosat")
+    if whole:
+        return lambda X, y, seed: hkm.HKMClassifier(random_state=seed).fit(X, y), X, y, X_test[::2], y_test[::2]
+    network = hkm.HKMClassifier().fit(X, y).model_
+    shares = column_shares(network.network, network.intake.shape)
+
+    def fit(features, labels, seed):
+        model = hkm.HKMClassifier()
+        task = model._task(labels, len(labels))
+        model.model_, model.kind_ = OnFeatures(head.fit_head(features, task, seed, shares=shares)), "image"
+        model._judge(features, task, None, seed)
+        return model
+
+    def raw(images):
+        source = network.raw_features(images)
+        return np.vstack([source[start : start + 16] for start in range(0, len(source), 16)])
+
+    return fit, raw(X), y, raw(X_test[::2]), y_test[::2]
+
+
 def labels(options):
-    """Each run is a whole fit to the spoiled labels. The peer's penalties suit features of unit total variance."""
-    X, y, _, _ = image_set(options.data, "eurosat")
+    """The peer's penalties suit features of unit total variance."""
+    fit, X, y, _, _ = eurosat(options.data, options.whole)
     y, penalties, ours, theirs = np.unique(y, return_inverse=True)[1], (3, 10, 30, 100), [], []
     for seed in range(options.seeds):
         rng, given = np.random.default_rng(seed), y.copy()
         wrong = rng.choice(len(y), 100, replace=False)
         given[wrong] = (y[wrong] + rng.integers(1, 10, 100)) % 10
-        model = hkm.HKMClassifier(random_state=seed).fit(X, given)
+        model = fit(X, given, seed)
         audit = model.audit_labels()
         found = np.isin(model.label_issues(), wrong)
         ours.append((found[:100].sum(), audit.likely, found[: audit.likely].sum()))
@@ -153,11 +191,9 @@ def labels(options):
 
 
 def novelty(options):
-    """Each run is a whole fit without the class."""
-    X, y, X_test, y_test = image_set(options.data, "eurosat")
-    X_test, y_test, areas = X_test[::2], y_test[::2], []
+    (fit, X, y, X_test, y_test), areas = eurosat(options.data, options.whole), []
     for seed, name in enumerate(np.unique(y)):
-        model = hkm.HKMClassifier(random_state=seed).fit(X[y != name], y[y != name])
+        model = fit(X[y != name], y[y != name], seed)
         found = model.novelty(X_test)
         areas.append(roc_auc_score(y_test == name, found))
         print(
@@ -190,6 +226,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cleanlab", default=sys.executable, help="a Python that has cleanlab")
     parser.add_argument("--cnn", type=Path, help="a folder with the CNN's test probabilities, as cnn_SET.npy")
+    parser.add_argument("--whole", action="store_true", help="labels and novelty: fit the network anew each time")
     options = parser.parse_args()
     hkm.HKMClassifier(effort="low").fit(np.random.default_rng(0).random((20, 16, 16)), np.arange(20) % 2)  # compiles
     for part in options.parts:

@@ -18,7 +18,7 @@ _TRACE_POINTS = 240
 
 def displayed(images: Images, row: int) -> np.ndarray:
     """An image as RGB bytes. Other types are stretched over their range; of many bands, the first three show."""
-    pixels = images.load(row, (_SIDE, _SIDE))
+    pixels = next(images.blocks(np.array([row]), (_SIDE, _SIDE))).pixels[0]
     step = max(1, min(pixels.shape[:2]) // (4 * _SIDE))
     pixels = pixels[::step, ::step, : 3 if pixels.shape[2] >= 3 else 1]
     if pixels.dtype != np.uint8:

@@ -25,6 +25,8 @@ class Examples:
     gamma: float
     alpha: float
 
+    saw_labels = False  # whether the distances were learned from the labels
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -106,6 +108,8 @@ class _OfTable(Examples):
     """A distance is in the learned norm."""
 
     kept: np.ndarray
+
+    saw_labels = True
 
     def __getitem__(self, places: np.ndarray) -> Self:
         return replace(self, rows=self.rows[places], kept=self.kept[places])

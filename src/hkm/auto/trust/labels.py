@@ -42,9 +42,11 @@ def audit(training: Training, examples: Examples | None, fitted: np.ndarray | No
     scores[training.left_out.rows] = training.left_out.scores
     if examples is not None and len(examples) == len(rows):
         scores = scores[rows]
-        if len(training.left_out.rows) < len(rows):
+        if partial := len(training.left_out.rows) < len(rows):
             scores = _left_out(examples, training, np.zeros(len(rows)), [0])
-        scores = _left_out(examples, training, _variances(training.task(rows), scores), [1, 2])
+        second = _left_out(examples, training, _variances(training.task(rows), scores), [1, 2])
+        # A norm that few rows taught has bent towards their wrong labels, which the first scores are free of.
+        scores = (scores + second) / 2 if examples.saw_labels and not partial else second
     elif fitted is not None:
         scores = _as_if_left_out(training, fitted)[rows]
     else:
