@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -70,7 +71,7 @@ class Column:
     def unit(self, earlier: str | None) -> str:
         """The numbers' unit. It may be left unsaid, but not differ from the `earlier` one; 5% may be 5 or 0.05."""
         if table_cells.plain_numbers(self.known) is not None:
-            units = dict.fromkeys([cell for cell in self.known if float(cell)][:1], "")
+            units = dict.fromkeys(islice(filter(float, self.known), 1), "")
         else:
             units = {cell: table_cells.unit(cell) for cell in self.known if cell != "0"}
         usual = max(units.values(), default="") if earlier is None else earlier
