@@ -34,10 +34,11 @@ class Effort:
     gammas: tuple[float, ...]
 
 
-_NARROW = 0.7  # the head's gamma for thousands of examples
+_MANY = 3000  # examples
+_NARROW = 0.7  # the head's gamma for that many
 _EFFORTS = {
     "low": Effort(5120, 1536, 1e10, 1e7, 150, (0.1,)),
-    "medium": Effort(16_384, 2560, 4e10, 1.5e7, 500, GAMMAS),
+    "medium": Effort(16_384, 3072, 4e10, 1.5e7, 500, GAMMAS),
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300
@@ -91,7 +92,7 @@ def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
 def _gammas(count: int, settings: Settings) -> tuple[float, ...]:
     if settings.like is not None:
         return (settings.like.head.gamma,)
-    return (_NARROW,) if count > 3000 and settings.effort != "high" else _EFFORTS[settings.effort].gammas
+    return (_NARROW,) if count > _MANY and settings.effort != "high" else _EFFORTS[settings.effort].gammas
 
 
 def _choose(
@@ -108,9 +109,11 @@ def _choose(
     if given is not None:
         return intake, given, {**_described(intake), "network": "as given"}, {}
 
-    room = min(effort.work / series.samples, effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED))
-    columns = float(np.clip(room, effort.least_columns, effort.columns))
-    search = _search(series, intake, task, effort.probe_rows, max(64, int(columns / 64)), settings.seed)
+    affordable = min(effort.columns, effort.work / series.samples)
+    room = effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED)
+    columns = max(effort.least_columns, min(affordable, room))
+    rows = effort.probe_rows * (2 if len(task) > _MANY else 1)
+    search = _search(series, intake, task, rows, max(64, int(affordable / 64)), settings.seed)
     if group == "auto":
         signed = intake.offset is None or not intake.offset.any()
         candidates = [factor for factor in FACTORS if signed or factor != "negate"]
