@@ -60,7 +60,15 @@ def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:
 
 
 def design(
-    shape: Shape, group: str | Group | None, grid: int, patch: int, work: float, columns: float, *, depth: int
+    shape: Shape,
+    group: str | Group | None,
+    grid: int,
+    patch: int,
+    work: float,
+    columns: float,
+    *,
+    depth: int,
+    spread: bool,
 ) -> Network:
     """The widest network that takes about `work` multiply-adds per image and gives about `columns` features.
 
@@ -83,20 +91,20 @@ def design(
     def cost(block: Block, width: int) -> float:
         return block.work(shape, order, grid, width)
 
-    per_template = 2 * grid**2 * (2 if group else 1)
+    per_template = 2 * grid**2 * (2 if spread else 1)
     branches, left = {}, sum(block.share for block in blocks)
     # The cheapest go first, and what they leave of the work goes to the rest.
     for block in sorted(blocks, key=lambda block: cost(block, 256) / block.share):
         fixed, each, part = cost(block, 0), cost(block, 1) - cost(block, 0), block.share / left
         width = min((work * part - fixed) / each, columns * part / per_template, _WIDEST * block.share)
-        if width < 16 and block.share < 0.5:
+        if width < 28 and block.share < 0.5:
             left -= block.share
             continue
         width = 32 * max(8 if block.inner and grid == 1 else 1, round(width / 32))
         branches[block] = block.layers(shape, [grid], width)
         work, columns, left = work - fixed - width * each, columns - width * per_template, left - block.share
     kept = [branches[block] for block in blocks if block in branches]
-    return Network([Concat(*kept)], group=group, spread=group is not None)
+    return Network([Concat(*kept)], group=group, spread=spread)
 
 
 def _sparse(shape: Shape, grid: int) -> bool:

@@ -1,9 +1,10 @@
 """Images as users give them, to one size and one scale."""
 
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,21 @@ from hkm.features.steps import pool_linearly
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.source import Mapped, Source
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
 MAX_BANDS = 1024
-MAX_PIXELS = 500_000_000
+MAX_PIXELS = 250_000_000
 
 _LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+
+
+class Block(NamedTuple):
+    """Images (n, height, width, bands) in their own type, and the least and the greatest value of each."""
+
+    rows: np.ndarray
+    pixels: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
 
 
 class Images:
@@ -37,6 +47,7 @@ class Images:
         if self.files:
             self.sizes = np.asarray(X.sizes)
         elif getattr(X, "ndim", 1) > 1:
+            self._array(0)
             self.sizes = np.broadcast_to((*X.shape[1:], 1)[:3], (len(X), 3))
         else:
             self.sizes = np.array([(*self._array(row).shape, 1)[:3] for row in range(len(X))])
@@ -48,9 +59,22 @@ class Images:
     def name(self, row: int) -> str:
         return str(self.X.names[row]) if self.files else f"Image {row}"
 
-    def load(self, row: int, at_least: tuple[int, int]) -> np.ndarray:
-        """(height, width, bands) in the image's own type. A file may be reduced while it is decoded."""
-        return self.X.load(row, at_least=at_least) if self.files else np.atleast_3d(self._array(row))
+    def blocks(self, rows: np.ndarray, size: tuple[int, int]) -> Iterator["Block"]:
+        """The images at `rows`, a few of one shape at a time. A file may be reduced to no less than twice `size`,
+        which leaves the last and finest step to our own filter, as for any other format."""
+        stacked = not self.files and getattr(self.X, "ndim", 1) > 1
+        for span in spans(len(rows), rows_per_tile(4 * self.sizes[0].prod(), ideal_bytes=1e6) if stacked else 1):
+            row = int(rows[span.start])
+            if stacked:
+                pixels = np.asarray(self.X[rows[span]])
+            else:
+                pixels = (self.X.load(row, (2 * size[0], 2 * size[1])) if self.files else self._array(row))[None]
+            pixels = pixels.reshape(*pixels.shape[:3], -1)
+            lows, highs = (np.asarray(end(pixels, axis=(1, 2, 3)), np.float64) for end in (np.min, np.max))
+            if not (fine := np.maximum(-lows, highs) < 1e30).all():
+                name = self.name(rows[span][fine.argmin()])
+                raise InputError(f"{name} has pixels that are NaN, infinite or beyond 1e30. Fill them first.")
+            yield Block(rows[span], pixels, lows, highs)
 
     def _array(self, row: int) -> np.ndarray:
         image = self.X[row]
@@ -102,11 +126,14 @@ class Range:
     peak: float  # the largest magnitude
     faint_peak: float  # that of an image among the faintest
 
-    def check(self, images: Images, row: int, image: np.ndarray, low: float, high: float) -> None:
+    def check(self, images: Images, block: Block) -> None:
+        dtype = block.pixels.dtype
+        familiar = dtype.name in self.dtypes and dtype.kind in "biu"
+        for row, image, low, high in () if familiar and dtype.itemsize == 1 else zip(*block):
+            self._check(images.name(row), image, low, high, familiar)
+
+    def _check(self, name: str, image: np.ndarray, low: float, high: float, familiar: bool) -> None:
         dtype, peak = image.dtype.name, max(-low, high)
-        familiar = dtype in self.dtypes and image.dtype.kind in "biu"
-        if familiar and image.itemsize == 1:
-            return
         faint = 0 < peak < min(self.peak / 50, self.faint_peak / 8) or (dtype == "uint8" and self.peak > 1000)
         bright = peak > 3 * self.peak > 0 and np.mean(np.square(image, dtype=np.float64)) > 9 * self.peak**2
         signed = self.lowest >= 0 and low < -0.25 * peak and peak > self.faint_peak / 1000
@@ -116,7 +143,7 @@ class Range:
                 warnings.warn(f"Some images are far outside the training range, {seen}.", stacklevel=2)
                 return
             raise InputError(
-                f"{images.name(row)} has values from {low:.4g} to {high:.4g} ({dtype}), but the model was fitted on "
+                f"{name} has values from {low:.4g} to {high:.4g} ({dtype}), but the model was fitted on "
                 f"{seen}. Bring the images to the same range."
             )
 
@@ -148,12 +175,13 @@ class ImageIntake:
         return Mapped(partial(self._prepare, images, training), np.arange(len(images)), self.shape)
 
     def _prepare(self, images: Images, training: bool, rows: np.ndarray) -> np.ndarray:
-        batch = np.empty((len(rows), *self.shape), np.float32)
-        for place, row in enumerate(rows):
-            image, low, high = _load(images, row, self.size)
-            if not training or image.dtype.name not in self.range.dtypes:
-                self.range.check(images, row, image, low, high)
-            batch[place] = _sized(image, self.size, self.offset) @ self.mixing
+        batch, done = np.empty((len(rows), *self.shape), np.float32), 0
+        for block in images.blocks(rows, self.size):
+            if not training or block.pixels.dtype.name not in self.range.dtypes:
+                self.range.check(images, block)
+            sized, place = _sized(block.pixels, self.size, self.offset), batch[done : done + len(block.rows)]
+            np.matmul(sized.reshape(-1, len(self.offset)), self.mixing, out=place.reshape(-1, self.shape[2]))
+            done += len(block.rows)
         return batch
 
 
@@ -163,10 +191,9 @@ def fit_intake(images: Images, rows: np.ndarray, size: tuple[int, int], most_ban
 
     def measure(span: slice) -> list[tuple[Any, ...]]:
         found = []
-        for row in rows[span]:
-            image, low, high = _load(images, row, size)
+        for _, image, low, high in (each for block in images.blocks(rows[span], size) for each in zip(*block)):
             origin = np.broadcast_to(image[0, 0], bands).astype(np.float64)
-            pixels = _sized(image, size, origin).reshape(-1, bands).astype(np.float64)
+            pixels = _sized(image[None], size, origin).reshape(-1, bands).astype(np.float64)
             mean = pixels.mean(axis=0)
             found.append((image.dtype.name, low, max(-low, high), origin + mean, (pixels - mean).T @ (pixels - mean)))
         return found
@@ -203,22 +230,13 @@ def _resampling(length: int, out: int) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def _load(images: Images, row: int, size: tuple[int, int]) -> tuple[np.ndarray, float, float]:
-    # Decoding at twice the size leaves the last and finest step to our own filter, as for any other format.
-    image = images.load(row, (2 * size[0], 2 * size[1]))
-    low, high = float(image.min()), float(image.max())
-    if not max(abs(low), abs(high)) < 1e30:
-        raise InputError(f"{images.name(row)} has pixels that are NaN, infinite or beyond 1e30. Fill them first.")
-    return image, low, high
-
-
-def _sized(image: np.ndarray, size: tuple[int, int], offset: np.ndarray) -> np.ndarray:
+def _sized(pixels: np.ndarray, size: tuple[int, int], offset: np.ndarray) -> np.ndarray:
     """Float32 pixels less `offset`, which goes first so that a large one costs no digits."""
-    if image.shape[2] == 3 and len(offset) == 1:
-        image = image @ _LUMA
-    centred = np.empty((1, *image.shape[:2], len(offset)), np.float32)
-    np.subtract(image, offset.astype(np.result_type(image, np.float32)), out=centred[0], casting="unsafe")
-    return resize(centred, size)[0]
+    if pixels.shape[3] == 3 and len(offset) == 1:
+        pixels = pixels @ _LUMA
+    centred = np.empty((*pixels.shape[:3], len(offset)), np.float32)
+    np.subtract(pixels, offset.astype(np.result_type(pixels, np.float32)), out=centred, casting="unsafe")
+    return resize(centred, size)
 
 
 def _range(images: Images, rows: np.ndarray, dtypes: np.ndarray, lowest: float, peaks: np.ndarray) -> Range:

@@ -32,12 +32,16 @@ _COARSE_CREDIT = 0.1
 
 @dataclass
 class Search:
-    """Probes on `images` (float32, at the largest size in question) with `width` templates."""
+    """Probes on `images` (float32, at the largest size in question) with `width` templates.
+
+    With `few_columns` the final network will be narrow for its examples too, and has no spread over the group.
+    """
 
     images: np.ndarray
     task: Task
     width: int
     rng: np.random.Generator
+    few_columns: bool
     symmetry_scores: dict[str, float] = field(default_factory=dict)
 
     def symmetry_and_grid(self, size: Size, symmetry: str | Group | None) -> tuple[str | Group | None, int]:
@@ -48,7 +52,7 @@ class Search:
         by_grid = dict(zip(GRIDS, np.split(orbits, 2 * self.width * np.cumsum(np.square(GRIDS))[:-1], axis=2)))
 
         def gram(group: str | Group | None, grid: int) -> np.ndarray:
-            return _invariant_gram(by_grid[grid][:, _members(group, largest)])
+            return self._gram(by_grid[grid][:, _members(group, largest)])
 
         def judge(group: str | None) -> tuple[np.ndarray, float]:
             return probe_scored((gram(group, 1) + gram(group, 2) + gram(group, 4)) / 3, self.task)
@@ -62,7 +66,9 @@ class Search:
         by_row = np.array(list(map_tiles(lambda grid: probe(gram(symmetry, grid), self.task), GRIDS)))
         best = by_row[by_row.mean(axis=1).argmin()]
         excess = by_row - best
-        allowed = np.maximum(_COARSE_CREDIT * best.mean(), excess.std(axis=1) / np.sqrt(len(best)))
+        allowed = np.maximum(_COARSE_CREDIT * best.mean(), excess.std(axis=1) / np.sqrt(len(best))) * (
+            not self.few_columns
+        )
         return symmetry, GRIDS[int(np.argmax(excess.mean(axis=1) <= allowed))]
 
     def size_and_patch(self, sizes: Sequence[Size], group: str | Group | None, grid: int) -> tuple[Size, int]:
@@ -76,11 +82,15 @@ class Search:
 
         @cache
         def gram(size: Size, block: Block) -> np.ndarray:
-            return _invariant_gram(self._orbits(size, block, [grid], group, 32))
+            return self._gram(self._orbits(size, block, [grid], group, 32))
 
         size = best(sizes, lambda size: (gram(size, Block(3)) + gram(size, Block(3, 2))) / 2)
         patches = patch_sizes((*size, self.images.shape[3]), grid)
         return size, best(patches, lambda patch: gram(size, Block(patch)))
+
+    def _gram(self, orbits: np.ndarray) -> np.ndarray:
+        mean = unit_gram(orbits.mean(axis=1))
+        return mean if orbits.shape[1] == 1 or self.few_columns else 0.8 * mean + 0.2 * unit_gram(orbits.std(axis=1))
 
     def _orbits(
         self, size: Size, block: Block, grids: Sequence[int], group: str | Group | None, width: int
@@ -105,8 +115,3 @@ def _members(group: str | Group | None, largest: str | Group | None) -> slice | 
         return [0]
     own, every = (permutations(as_group(each), (2, 2, 1)).tolist() for each in (group, largest))
     return [every.index(move) for move in own]
-
-
-def _invariant_gram(orbits: np.ndarray) -> np.ndarray:
-    mean = unit_gram(orbits.mean(axis=1))
-    return mean if orbits.shape[1] == 1 else 0.8 * mean + 0.2 * unit_gram(orbits.std(axis=1))

@@ -109,7 +109,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
     symmetry = symmetry if given is None else given.group
     work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
-    columns = effort.streamed_columns if len(task) > GRAM_MOST else min(effort.columns, effort.cells / len(task))
+    streamed = len(task) > GRAM_MOST
+    columns = effort.streamed_columns if streamed else min(effort.columns, effort.cells / len(task))
     sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
@@ -122,7 +123,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     rows = sample_rows(task, min(len(rows), rows_per_tile(prod(intake.shape) / 2, ideal_bytes=np.inf)), settings.seed)
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
-    search = Search(sample, task[rows], effort.probe_width, rng)
+    search = Search(sample, task[rows], effort.probe_width, rng, streamed)
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
         advance(1)
@@ -130,7 +131,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual
     intake = replace(intake, size=size)
 
-    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth)
+    spread = symmetry is not None and not streamed
+    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth, spread=spread)
     choices = {
         "resolution": _text(size),
         "patches": _patches(network),

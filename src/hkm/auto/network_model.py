@@ -11,7 +11,7 @@ from hkm.layers import Concat, Network
 from hkm.layers.base import Shape, chain_shape
 from hkm.machines.task import LeftOut
 from hkm.runtime.source import Mapped, Source
-from hkm.runtime.tiles import stack_tiles
+from hkm.runtime.tiles import rows_per_batch, stack_tiles
 
 SPREAD_SHARE = 0.25  # of the weight that the mean over the group has
 
@@ -34,7 +34,8 @@ class NetworkModel:
 
     def features(self, X: Any) -> np.ndarray:
         raw = self.raw_features(X)
-        return stack_tiles(lambda span: self.head.scaler(raw[span]), raw.shape, 16, label="Features")
+        rows = rows_per_batch(4 * raw.shape[1], most=16)
+        return stack_tiles(lambda span: self.head.scaler(raw[span]), raw.shape, rows, label="Features", portable=True)
 
     def scores(self, X: Any) -> np.ndarray:
         return self.head.scores(self.raw_features(X), label="Predicting")

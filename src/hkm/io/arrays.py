@@ -1,4 +1,4 @@
-"""NumPy's .npy and .npz files. Nothing in them is unpickled."""
+"""NumPy's .npy and .npz files, and Zarr stores. Nothing in them is unpickled."""
 
 import re
 import zipfile
@@ -13,8 +13,9 @@ from hkm.io.bands import bands_come_first, filled
 from hkm.io.data import Data, Request, row_numbers
 from hkm.runtime.errors import InputError, suggest
 from hkm.runtime.names import listed
+from hkm.runtime.on_disk import OnDisk, on_disk
 
-ARRAY_SUFFIXES = (".npy", ".npz")
+ARRAY_SUFFIXES = (".npy", ".npz", ".zarr")
 
 _PART = re.compile(r"train(?:ing)?|test(?:ing)?|val(?:id(?:ation)?)?(?!ue)")
 _INPUT_KEYS = ("x", "images", "data", "features", "inputs", "arr0")
@@ -22,8 +23,12 @@ _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr1")
 _PLAINLY = 8
 
 
-def load_array(path: str | Path) -> np.ndarray:
-    """The array of a .npy file, mapped into memory."""
+def load_array(path: str | Path) -> Any:
+    """The array of a .npy file, mapped into memory, or of a Zarr store."""
+    if Path(path).suffix.lower() == ".zarr":
+        if not hasattr(stored := _open_zarr(path), "shape"):
+            raise InputError(f"{path} holds several arrays. Give it alone, and name the labels with --target.")
+        return _lazy(stored)
     with _intact(path):
         array = np.load(path, mmap_mode="r")
     if not isinstance(array, np.ndarray):
@@ -32,14 +37,20 @@ def load_array(path: str | Path) -> np.ndarray:
 
 
 def are_labels_for(inputs: Path, labels: Path) -> bool:
-    """Whether two .npy files are X and y, and not two batches of inputs."""
+    """Whether two files are X and y, and not two batches of inputs."""
     X, y = load_array(inputs), load_array(labels)
     return 0 < y.ndim <= min(X.ndim, 2) and len(X) == len(y) and X.shape != y.shape
 
 
 def read_arrays(path: Path, labels: Path | None, request: Request) -> Data:
     if path.suffix.lower() == ".npz":
-        X, y = _from_archive(path, request)
+        with _intact(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            members = zipfile.ZipFile(file).infolist()
+            sizes = {member.filename[:-4]: member.file_size for member in members if member.filename.endswith(".npy")}
+            X, y = _from_archive(archive, sizes, path, request)
+    elif path.suffix.lower() == ".zarr" and hasattr(store := _open_zarr(path), "arrays"):
+        arrays = dict(sorted(store.arrays()))
+        X, y = _from_archive(arrays, {key: array.size for key, array in arrays.items()}, path, request)
     else:
         labels = labels or next(map(Path, request.targets), None)
         X, y = load_array(path), None if labels is None else np.array(load_array(labels))
@@ -49,12 +60,31 @@ def read_arrays(path: Path, labels: Path | None, request: Request) -> Data:
         y = _checked_labels(y, len(X), labels or path)
     request.settle(kind=request.reading.kind or _kind(X, path))
     if request.reading.kind == "image":
-        X = _images(X[None] if y is None and _is_one_image(X, request) else X, path, request)
+        X = _images(np.asarray(X)[None] if y is None and _is_one_image(X, request) else X, path, request)
     elif request.reading.kind == "series":
-        X = _series(X[None] if y is None and _is_one_recording(X, request) else X, path, request)
+        X = _series(np.asarray(X)[None] if y is None and _is_one_recording(X, request) else X, path, request)
     elif X.ndim > 2:
         raise InputError(f"{path} has shape {X.shape}, but a table has only rows and columns.")
-    return request.data(X[:, None] if X.ndim == 1 else X, y, row_numbers(range(len(X))), "row")
+    return request.data(np.asarray(X)[:, None] if X.ndim == 1 else X, y, row_numbers(range(len(X))), "row")
+
+
+def _open_zarr(path: str | Path) -> Any:
+    try:
+        import zarr
+    except ModuleNotFoundError:
+        raise InputError(f"Reading {path} needs the package zarr. Install hkm with its extra 'dask'.") from None
+    try:
+        return zarr.open(Path(path).absolute(), mode="r")
+    except (ValueError, OSError):
+        raise InputError(f"{path} is not a Zarr store, or it is damaged.") from None
+
+
+def _lazy(stored: Any) -> Any:
+    """A Zarr array of numbers stays where it is; any other is read."""
+    if isinstance(array := on_disk(stored), OnDisk | np.ndarray):
+        return array
+    array = np.asarray(stored[...])
+    return np.array(array.tolist()) if array.dtype.kind in "TO" else array
 
 
 @contextmanager
@@ -74,25 +104,22 @@ def _intact(path: str | Path) -> Iterator[None]:
         raise InputError(f"{path} is not a NumPy file, or it is damaged or cut short.") from None
 
 
-def _from_archive(path: Path, request: Request) -> tuple[np.ndarray, np.ndarray | None]:
-    with _intact(path), path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        members = zipfile.ZipFile(file).infolist()
-        sizes = {member.filename[:-4]: member.file_size for member in members if member.filename.endswith(".npy")}
-        keys = _keys_of_part(list(sizes), path, request)
-        roles = {key: re.sub(r"[\W_]", "", _PART.sub("", key.lower())) for key in keys}
-        remembered = [target for target in request.reading.targets if target in roles.values()]
-        labels = [_named(target, roles, path) for target in request.targets or remembered]
-        request.settle(targets=tuple(roles[key] for key in labels))
-        spare = [key for key in keys if key not in labels]
-        if not spare:
-            raise InputError(f"{path} holds no array of inputs.")
-        inputs = _usual(_INPUT_KEYS, roles, spare) or max(spare, key=sizes.__getitem__)
-        X = archive[inputs]
-        spare.remove(inputs)
-        if request.labels and not labels:
-            labels = _label_keys(archive, roles, spare, X.shape[:1], path)
-        request.notes.append(f"Read {listed([inputs, *labels])} from {path}.")
-        columns = [archive[key] for key in labels]
+def _from_archive(archive: Any, sizes: dict[str, int], path: Path, request: Request) -> tuple[Any, np.ndarray | None]:
+    keys = _keys_of_part(list(sizes), path, request)
+    roles = {key: re.sub(r"[\W_]", "", _PART.sub("", key.lower())) for key in keys}
+    remembered = [target for target in request.reading.targets if target in roles.values()]
+    labels = [_named(target, roles, path) for target in request.targets or remembered]
+    request.settle(targets=tuple(roles[key] for key in labels))
+    spare = [key for key in keys if key not in labels]
+    if not spare:
+        raise InputError(f"{path} holds no array of inputs.")
+    inputs = _usual(_INPUT_KEYS, roles, spare) or max(spare, key=sizes.__getitem__)
+    X = _lazy(archive[inputs])
+    spare.remove(inputs)
+    if request.labels and not labels:
+        labels = _label_keys(archive, roles, spare, X.shape[:1], path)
+    request.notes.append(f"Read {listed([inputs, *labels])} from {path}.")
+    columns = [np.asarray(_lazy(archive[key])) for key in labels]
     if len(columns) > 1:
         return X, np.column_stack([_checked_labels(column, len(X), path) for column in columns])
     return X, next(iter(columns), None)
@@ -166,13 +193,15 @@ def _images(X: np.ndarray, path: Path, request: Request) -> np.ndarray:
         raise InputError(f"{path} has shape {X.shape}, but images are (n, height, width) or (n, height, width, bands).")
     first = request.reading.channels_first
     if X.ndim == 4 and (bands_come_first(X.shape[1:]) if first is None else first):
-        X = np.moveaxis(X, 1, -1)
+        X = X.channels_last() if isinstance(X, OnDisk) else np.moveaxis(X, 1, -1)
         if first is None:
             request.notes.append("Took the bands to come first in each image; --channels-last says otherwise.")
     request.settle(channels=X.shape[3] if X.ndim == 4 else 1)
     if request.reading.nodata is None and X.dtype.kind in "bu":
         return X
-    images = (filled(image, request.reading.nodata, f"Image {row} of {path}") for row, image in enumerate(X, 1))
+    images = (
+        filled(image, request.reading.nodata, f"Image {row} of {path}") for row, image in enumerate(on_disk(X), 1)
+    )
     if request.reading.nodata is not None:
         return np.stack(list(images))
     for _ in images:  # only the check is wanted, and the array stays on disk
@@ -184,9 +213,9 @@ def _series(X: np.ndarray, path: Path, request: Request) -> Any:
     if X.ndim not in (2, 3):
         raise InputError(f"{path} has shape {X.shape}, but series are (n, length) or (n, length, channels).")
     if X.ndim == 3 and _channels_come_first(X.shape, path, request):
-        X = X.swapaxes(1, 2)
-    X = X[..., None] if X.ndim == 2 else X
-    request.settle(channels=X.shape[2])
+        X = X.channels_last() if isinstance(X, OnDisk) else X.swapaxes(1, 2)
+    X = X[..., None] if X.ndim == 2 and not isinstance(X, OnDisk) else X
+    request.settle(channels=(*X.shape, 1)[2])
     return X
 
 

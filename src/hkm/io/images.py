@@ -1,5 +1,6 @@
 """Image files as one lazy sequence."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,6 +23,10 @@ class ImageFile:
     path: str
     header: Header
     channels_first: bool | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may have another working folder."""
+        return ImageFile, (os.path.abspath(self.path), self.header, self.channels_first)
 
     @property
     def size(self) -> tuple[int, int, int]:

@@ -127,18 +127,23 @@ def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
 
 
 def _read(paths: list[Path], request: Request) -> Data:
-    if all(path.is_dir() or suffix(path) in MEDIA_SUFFIXES for path in paths):
+    if all(map(_holds_media, paths)):
         if request.targets or request.id:
             raise InputError(f"--target and --id name the columns of a table, but {paths[0]} is not a table's file.")
         return read_folders(paths, request)
-    if [suffix(path) for path in paths] == [".npy", ".npy"] and request.labels and are_labels_for(*paths):
+    pair = len(paths) == 2 and {suffix(path) for path in paths} <= {".npy", ".zarr"}
+    if pair and request.labels and are_labels_for(*paths):
         return read_arrays(paths[0], paths[1], request)
     parts = [_read_one(path, request) for path in paths]
     return parts[0] if len(parts) == 1 else _joined(parts, paths)
 
 
+def _holds_media(path: Path) -> bool:
+    return suffix(path) in MEDIA_SUFFIXES or (path.is_dir() and suffix(path) != ".zarr")
+
+
 def _read_one(path: Path, request: Request) -> Data:
-    if path.is_dir() or suffix(path) in MEDIA_SUFFIXES:
+    if _holds_media(path):
         return read_folders([path], request)
     if suffix(path) in ARRAY_SUFFIXES:
         return read_arrays(path, None, request)
@@ -148,7 +153,7 @@ def _read_one(path: Path, request: Request) -> Data:
         return read_table_data(path, request)
     raise InputError(
         f"hkm does not read {suffix(path)} files such as {path}. It reads folders, JPEG, PNG, BMP, WebP, TIFF, WAV, "
-        "CSV, TSV, Parquet, xlsx, .ts, .npy and .npz."
+        "CSV, TSV, Parquet, xlsx, .ts, .npy, .npz and .zarr."
     )
 
 

@@ -1,6 +1,7 @@
 """What a machine may ask of any kernel, and kernels made of other kernels."""
 
 from dataclasses import dataclass
+from math import isqrt
 from numbers import Real
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator
 from hkm.runtime.arrays import float_array
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.resources import current
 from hkm.runtime.tiles import map_tiles, spans, stack_tiles
 
 
@@ -60,7 +62,7 @@ class Kernel(BaseEstimator):
 
     def tile_size(self, A: Any) -> int:
         """The side of a block that is worth a task, and takes well under a second."""
-        return int(np.clip(np.sqrt(4e9 / self.cost(A)) // 16 * 16, 16, 512))
+        return grown(int(np.clip(np.sqrt(4e9 / self.cost(A)) // 16 * 16, 16, 512)))
 
     def matrix(self, A: Any, B: Any = None, *, label: str | None = "Kernel") -> np.ndarray:
         """The whole matrix for prepared inputs, in tiles."""
@@ -79,7 +81,7 @@ class Kernel(BaseEstimator):
             )
 
         K = np.empty((0, 0))
-        for block, (rows, columns) in zip(map_tiles(work, tiles, label=label), tiles):
+        for block, (rows, columns) in zip(map_tiles(work, tiles, label=label, portable=True), tiles):
             K = K if K.size else np.empty((len(A), len(B)), block.dtype)
             K[rows, columns] = block
             if symmetric and rows != columns:
@@ -105,7 +107,7 @@ class Kernel(BaseEstimator):
                 np.matmul(block.T, V[rows], out=above[columns])
             return total, above
 
-        for (total, above), rows in zip(map_tiles(work, tiles), tiles):
+        for (total, above), rows in zip(map_tiles(work, tiles, portable=True), tiles):
             product[rows] += total
             product[: rows.start] += above
         return product
@@ -122,7 +124,7 @@ class Kernel(BaseEstimator):
                 total += block @ (single if block.dtype == np.float32 else double)
             return total
 
-        return stack_tiles(work, (len(A), *V.shape[1:]), side, dtype=np.float64, label=label)
+        return stack_tiles(work, (len(A), *V.shape[1:]), side, dtype=np.float64, label=label, portable=True)
 
     def self_block(self, A: Any) -> np.ndarray:
         """`block(A, A)`, exactly symmetric. A dear kernel overrides this to compute only half."""
@@ -137,6 +139,11 @@ class Kernel(BaseEstimator):
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+
+def grown(side: int) -> int:
+    """The side of a tile for the active device, given that for a processor."""
+    return max(side, min(side * current().batch_growth, isqrt(current().memory // 512) // 16 * 16))
 
 
 def check_kernel(given: Any) -> Kernel:

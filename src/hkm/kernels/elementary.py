@@ -8,6 +8,8 @@ from hkm.kernels import distances
 from hkm.kernels.base import Kernel, check_widths
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import check_number
+from hkm.runtime.resources import current
+from hkm.runtime.tiles import stack_tiles
 
 
 @stored
@@ -23,6 +25,8 @@ class Linear(Kernel):
 
 
 class _Radial(Kernel):
+    _shape: int
+
     def __init__(self, scale: float = 1.0) -> None:
         self.scale = scale
 
@@ -30,23 +34,46 @@ class _Radial(Kernel):
         check_number("scale", self.scale, above=0)
         return super().prepare(X)
 
+    def _rate(self) -> float:
+        raise NotImplementedError
+
+    def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        check_widths(A, B)
+        radial = distances.radial if (device := current().primitives) is None else device.radial
+        return radial(A, B, self._shape, self._rate())
+
     def block_diag(self, A: np.ndarray) -> np.ndarray:
         return np.ones(len(A), A.dtype)
+
+    def times(self, A: np.ndarray, B: np.ndarray, V: np.ndarray, *, label: str | None = None) -> np.ndarray:
+        if (device := current().primitives) is None:
+            return super().times(A, B, V, label=label)
+        check_widths(A, B)
+
+        def work(rows: slice) -> np.ndarray:  # the matrix never leaves the device
+            return device.radial(A[rows], B, self._shape, self._rate(), V)
+
+        return stack_tiles(work, (len(A), *V.shape[1:]), self.tile_size(B), dtype=np.float64, label=label)
+
+    def self_times(self, A: np.ndarray, V: np.ndarray) -> np.ndarray:
+        return super().self_times(A, V) if current().primitives is None else self.times(A, A, V)
 
 
 @stored
 class Gaussian(_Radial):
     """k(x, y) = exp(-|x - y|² / (2 scale²))."""
 
-    def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
-        check_widths(A, B)
-        return distances.radial(A, B, distances.GAUSSIAN, 0.5 / float(self.scale) / float(self.scale))
+    _shape = distances.GAUSSIAN
+
+    def _rate(self) -> float:
+        return 0.5 / float(self.scale) / float(self.scale)
 
 
 @stored
 class Laplace(_Radial):
     """k(x, y) = exp(-|x - y| / scale), with the Euclidean norm."""
 
-    def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
-        check_widths(A, B)
-        return distances.radial(A, B, distances.LAPLACE, 1 / float(self.scale))
+    _shape = distances.LAPLACE
+
+    def _rate(self) -> float:
+        return 1 / float(self.scale)

@@ -7,6 +7,7 @@ from scipy import linalg
 
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.errors import InputError
+from hkm.runtime.resources import current
 from hkm.runtime.tiles import spans
 
 
@@ -32,20 +33,25 @@ class Cholesky:
         """M += rowsᵀ rows. The factor stays as it is."""
         pivots = self.matrix.diagonal().copy()
         np.fill_diagonal(self.matrix, self.diagonal)
-        self._call("syrk", 1, rows.T, 1, self.matrix.T, overwrite_c=True)
+        if (device := current().primitives) is not None:
+            device.add_rows(self.matrix, rows)
+        else:
+            self._call("syrk", 1, rows.T, 1, self.matrix.T, overwrite_c=True)
         self.diagonal = self.matrix.diagonal().copy()
         np.fill_diagonal(self.matrix, pivots)
 
+    def add(self, other: "Cholesky") -> None:
+        """M += that of `other`, which was made by `add_rows` alone."""
+        self.matrix += other.matrix
+        self.diagonal += other.diagonal
+
     def factor(self, ridge: np.ndarray) -> None:
         """Factor M + diag(ridge). `self.ridge` is what was really added: no less than rounding calls for."""
-        potrf = linalg.get_lapack_funcs("potrf", (self.matrix,))
         for margin in (1, 10, 100, 1000):
             self.ridge = np.maximum(ridge, margin * least_ridge(self.diagonal, self.precision))
             self._mirror()
             np.fill_diagonal(self.matrix, self.diagonal + self.ridge)
-            with blas_threads():
-                failed = potrf(self.matrix.T, lower=True, clean=False, overwrite_a=True)[1]
-            if not failed and np.isfinite(self.matrix.diagonal()).all():
+            if self._factored() and np.isfinite(self.matrix.diagonal()).all():
                 return
         raise InputError(
             f"The kernel matrix is not positive semidefinite, or its values are too large for {self.matrix.dtype}. "
@@ -71,6 +77,13 @@ class Cholesky:
         with blas_threads():
             linalg.get_lapack_funcs("trtri", (self.matrix,))(self.matrix.T, lower=True, overwrite_c=True)
         return np.triu(self.matrix)
+
+    def _factored(self) -> bool:
+        if (device := current().primitives) is not None and device.holds(self.matrix):
+            return device.factor(self.matrix)
+        potrf = linalg.get_lapack_funcs("potrf", (self.matrix,))
+        with blas_threads():
+            return not potrf(self.matrix.T, lower=True, clean=False, overwrite_a=True)[1]
 
     def _mirror(self) -> None:
         panels = spans(len(self.matrix), 256)

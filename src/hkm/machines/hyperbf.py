@@ -15,7 +15,7 @@ from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
 from hkm.machines.objective import Objective, Parameters, project
-from hkm.machines.ridge import check_alpha, check_centers, check_room, counted_rows, ridge_from_kernel
+from hkm.machines.ridge import check_alpha, check_centers, counted_rows, ridge_from_kernel
 from hkm.machines.solution import kernel_scores
 from hkm.machines.supervised import Classifier, Regressor, seed_of
 from hkm.machines.task import Task
@@ -23,6 +23,7 @@ from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.progress import stage
+from hkm.runtime.resources import check_room
 
 NORMS = ("scalar", "diagonal", "full")
 _FLOATS = (np.float64, np.float32)

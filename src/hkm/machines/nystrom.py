@@ -18,7 +18,7 @@ from hkm.machines.solution import Solution
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.source import Mapped
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+from hkm.runtime.tiles import map_tiles, rows_per_batch, spans
 
 _SAMPLE = 6  # rows per centre in the preconditioner
 _STEPS = 25  # about what a solve takes
@@ -66,7 +66,7 @@ def _iterate(
     sample = np.union1d(np.random.default_rng(seed).choice(kept, min(len(kept), _SAMPLE * len(Z)), False), own_rows)
     normal.stream(sample)
     share = task.row_weights[sample].sum() / task.row_weights.sum()
-    targets, side = task.targets - normal.mean, rows_per_tile(len(Z) * root.itemsize, ideal_bytes=1e6, most=2048)
+    targets, side = task.targets - normal.mean, rows_per_batch(len(Z) * root.itemsize, ideal_bytes=1e6, most=2048)
 
     def gather(rows: np.ndarray, V: np.ndarray | None = None) -> np.ndarray:
         """Dᵀ W D V over `rows`, or Dᵀ W y without V."""
@@ -83,7 +83,9 @@ def _iterate(
                 total[-1] += values.sum(axis=0)
             return total
 
-        total = sum(map_tiles(work, spans(len(rows), 16 * side)), np.zeros((len(Z) + 1, targets.shape[1])))
+        total = sum(
+            map_tiles(work, spans(len(rows), 16 * side), portable=True), np.zeros((len(Z) + 1, targets.shape[1]))
+        )
         return np.vstack([_product(root.T, total[:-1]) - np.outer(normal.shift, total[-1]), total[-1]])
 
     state = ConjugateGradients(gather(kept))

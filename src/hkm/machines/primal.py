@@ -14,16 +14,17 @@ from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import current
-from hkm.runtime.source import Source
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+from hkm.runtime.source import Mapped, Source
+from hkm.runtime.tiles import map_tiles, rows_per_batch, spans
 
 _QUICK = 3000  # up to this size a new factor costs no more than a few steps with an old one
 
 
 def read_rows(source: Source, rows: np.ndarray, out: np.ndarray, shift: Any = 0, label: str | None = None) -> None:
     """Set `out` to `source[rows] - shift`, in tiles."""
-    tiles = spans(len(rows), rows_per_tile(out[0].nbytes, most=512))
-    for block, span in zip(map_tiles(lambda span: source[rows[span]], tiles, label=label), tiles):
+    tiles = spans(len(rows), rows_per_batch(out[0].nbytes, most=512))
+    blocks = map_tiles(lambda span: source[rows[span]], tiles, label=label, portable=isinstance(source, Mapped))
+    for block, span in zip(blocks, tiles):
         np.subtract(block, shift, out=out[span], casting="same_kind")
 
 
@@ -61,10 +62,30 @@ class NormalEquations:
             self.sides += ((roots * (task.targets - self.mean)).T.astype(D.dtype) @ D).T
 
     def stream(self, rows: np.ndarray) -> None:
+        """Read and add `rows`."""
+        if (cluster := current().cluster) is not None and len(rows) >= 2 * self.width:
+            self._gather(np.array_split(rows, min(cluster.threads, len(rows) // self.width)))
+            return
         with stage("Fitting", len(rows)) as advance:
             for span in spans(len(rows), min(self.room, max(2048, 4_000_000 // self.width))):
                 self.add(self.read(rows[span]), self.task[rows[span]])
                 advance(span.stop - span.start)
+
+    def _gather(self, parts: list[np.ndarray]) -> None:
+        """Each worker adds up a part, which has more rows than the sum that it sends back."""
+        if self.shift is None:
+            self.read(parts[0][: min(self.room, 256)])
+        source, task, shift, dtype = self.source, self.task, self.shift, self.system.matrix.dtype
+
+        def work(rows: np.ndarray) -> tuple[Cholesky, np.ndarray]:
+            part = NormalEquations(source, task, dtype)
+            part.shift = shift
+            part.stream(rows)
+            return part.system, part.sides
+
+        for system, sides in map_tiles(work, parts, label="Fitting", portable=True):
+            self.system.add(system)
+            self.sides += sides
 
     def ridge(self, alpha: float) -> np.ndarray:
         least = least_ridge(self.system.diagonal, self.system.matrix.dtype)

@@ -19,7 +19,7 @@ from hkm.machines.task import LeftOut, Task
 from hkm.runtime.arrays import float_array
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.errors import InputError, check_count, check_number
-from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.resources import check_room, current
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import spans
 
@@ -192,11 +192,3 @@ def counted_rows(task: Task) -> np.ndarray:
 
 def _renumbered(solution: Solution, rows: np.ndarray) -> Solution:
     return replace(solution, left_out=LeftOut(rows[solution.left_out.rows], solution.left_out.scores))
-
-
-def check_room(job: str, needed: float) -> None:
-    if needed > current().memory:
-        raise InputError(
-            f"{job} needs about {format_bytes(needed)}, and the budget is {format_bytes(current().memory)}. "
-            "Raise it with hkm.resources(memory=...), or make the job smaller."
-        )

@@ -3,12 +3,14 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
+from hkm.runtime.devices import BATCH_GROWTH, Device, device_name, open_device
 from hkm.runtime.errors import InputError, check_count
 
 DEFAULT_MEMORY = 3_000_000_000
@@ -23,6 +25,18 @@ class Resources:
     threads: int
     memory: int
     progress: Progress
+    device: str | None = None  # PyTorch's name for it; None for the compiled loops
+    cluster: Any = None
+
+    @property
+    def primitives(self) -> Device | None:
+        """The device of this process. With a cluster, the device is that of the workers."""
+        return None if self.device is None or self.cluster is not None else open_device(self.device)
+
+    @property
+    def batch_growth(self) -> int:
+        """The factor by which tiles of a device's work are larger than a processor's."""
+        return 1 if self.device is None else BATCH_GROWTH
 
 
 _active: ContextVar[Resources | None] = ContextVar("hkm_resources", default=None)
@@ -35,14 +49,20 @@ def current() -> Resources:
 
 @contextmanager
 def resources(
-    *, threads: int | None = None, memory: int | float | str | None = None, progress: Progress | None = None
+    *,
+    threads: int | None = None,
+    memory: int | float | str | None = None,
+    progress: Progress | None = None,
+    device: Any = None,
+    client: Any = None,
 ) -> Iterator[Resources]:
     """Set what the hkm calls inside a `with` block may use. What is left out keeps its value.
 
     `threads` defaults to the cores that CPU affinity, the container's quota and `OMP_NUM_THREADS` allow.
     `memory` is the budget for working arrays, in bytes or as text such as "2GB"; the default is 3 GB, or half
     the machine if that is less. `progress` is True for bars on standard error, or a function that is called
-    with `(label, done, total)`.
+    with `(label, done, total)`. `device` is "cpu", "cuda", "cuda:N", or "torch:cpu" for the GPU's code on PyTorch's
+    CPU device. `client` is a `dask.distributed.Client`, whose workers then take the bulk of the work.
     """
     chosen = current()
     if threads is not None:
@@ -53,6 +73,21 @@ def resources(
         if not (isinstance(progress, bool) or callable(progress)):
             raise InputError(f"progress must be True, False or a function; got {progress!r}.")
         chosen = replace(chosen, progress=progress)
+    if device is not None:
+        chosen = replace(chosen, device=device_name(device))
+    if client is not None:
+        from hkm.runtime.cluster import Cluster
+
+        chosen = replace(chosen, cluster=Cluster(client))
+    with ExitStack() as stack:
+        if device is not None and (primitives := chosen.primitives) is not None:
+            stack.enter_context(primitives.precise())
+        yield stack.enter_context(using(chosen))
+
+
+@contextmanager
+def using(chosen: Resources) -> Iterator[Resources]:
+    """Make checked resources the active ones, on this thread."""
     token = _active.set(chosen)
     try:
         yield chosen
@@ -67,6 +102,15 @@ def parse_bytes(size: int | float | str) -> int:
     if count < LEAST_MEMORY:
         raise InputError(f"memory must be at least 1 MB, in bytes or as text such as '2GB'; got {size!r}.")
     return count
+
+
+def check_room(job: str, needed: float, remedy: str = "make the job smaller") -> None:
+    """Refuse a job that needs more than the memory budget."""
+    if needed > current().memory:
+        raise InputError(
+            f"{job} needs about {format_bytes(needed)}, and the budget is {format_bytes(current().memory)}. "
+            f"Raise it with hkm.resources(memory=...) or --memory, or {remedy}."
+        )
 
 
 def format_bytes(count: float) -> str:

@@ -88,7 +88,10 @@ def onward(typer: Any, array: Any, vectors: Any) -> Any:
     """A flat array without its first few vectors. Unlike a slice it is not clipped, and costs one addition."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        view, count = context.make_array(array)(context, builder, args[0]), context.cast(builder, args[1], vectors, types.intp)
+        view, count = (
+            context.make_array(array)(context, builder, args[0]),
+            context.cast(builder, args[1], vectors, types.intp),
+        )
         skipped = builder.mul(count, count.type(Vector(array.dtype).lanes))
         view.data, view.nitems = builder.gep(view.data, [skipped]), builder.sub(view.nitems, skipped)
         view.shape = cgutils.pack_array(builder, [view.nitems])

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.progress import track
-from hkm.runtime.resources import current, resources
+from hkm.runtime.resources import current, using
 
 Tile = TypeVar("Tile")
 Result = TypeVar("Result")
@@ -34,23 +35,43 @@ def rows_per_tile(row_bytes: float, *, ideal_bytes: float = 8e6, most: int = 409
     return int(np.clip(allowed // max(row_bytes, 1), 1, most))
 
 
+def rows_per_batch(row_bytes: float, *, ideal_bytes: float = 8e6, most: int = 4096) -> int:
+    """`rows_per_tile` for work that a device does if there is one, which wants more at a time."""
+    growth = current().batch_growth
+    return rows_per_tile(row_bytes, ideal_bytes=growth * ideal_bytes, most=growth * most)
+
+
 def map_tiles(
-    work: Callable[[Tile], Result], tiles: Sequence[Tile], *, label: str | None = None, tile_bytes: float = 0
+    work: Callable[[Tile], Result],
+    tiles: Sequence[Tile],
+    *,
+    label: str | None = None,
+    tile_bytes: float = 0,
+    portable: bool = False,
 ) -> Iterator[Result]:
     """Yield `work(tile)` for each tile, in order, computed on the allowed threads.
 
     `work` must release the GIL for its bulk, as BLAS, NumPy and our compiled loops do. Inside it BLAS has one
     thread and further calls of `map_tiles` run in place. Only a few results wait at a time, and fewer threads
     run if `tile_bytes` of scratch space each would pass half the memory budget. `label` names the progress bar.
+
+    `portable` work only returns its result, can be pickled and is worth a journey. It runs on the cluster, if the
+    resources have one.
     """
     allowed = current()
     threads = max(1, min(allowed.threads, len(tiles), int(allowed.memory / 2 // max(tile_bytes, 1))))
+    within = replace(
+        allowed, threads=1, progress=False, cluster=None, device=None if allowed.cluster else allowed.device
+    )
 
     def run(tile: Tile) -> Result:
-        with resources(threads=1, memory=allowed.memory, progress=False):
+        with using(within):
             return work(tile)
 
     def results() -> Iterator[Result]:
+        if portable and allowed.cluster is not None and len(tiles) > 1:
+            yield from allowed.cluster.results(work, tiles, allowed)
+            return
         if threads == 1:
             yield from map(run, tiles)
             return
@@ -80,10 +101,11 @@ def stack_tiles(
     dtype: DTypeLike = np.float32,
     label: str | None = None,
     tile_bytes: float = 0,
+    portable: bool = False,
 ) -> np.ndarray:
     """Build an array of `shape` whose rows `span` are `work(span)`, `rows` of them at a time."""
     stacked = np.empty(shape, dtype)
     tiles = spans(shape[0], rows)
-    for block, span in zip(map_tiles(work, tiles, label=label, tile_bytes=tile_bytes), tiles):
+    for block, span in zip(map_tiles(work, tiles, label=label, tile_bytes=tile_bytes, portable=portable), tiles):
         stacked[span] = block
     return stacked

@@ -1,0 +1,162 @@
+"""Tiles on dask.distributed.
+
+A job's function is pickled once. Its large arrays travel apart, under a hash of their bytes, so that later jobs on
+the same inputs, such as the steps of conjugate gradients, send only what is new.
+"""
+
+import pickle
+import threading
+import time
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from hashlib import sha256
+from typing import Any
+
+import numpy as np
+
+from hkm.runtime.blas import blas_threads
+from hkm.runtime.errors import InputError
+from hkm.runtime.resources import Resources, resources
+
+_APART_BYTES = 65_536
+_TASK_SECONDS = 0.3  # the scheduler spends a few milliseconds on each task
+_RESULT_BYTES = 16e6
+_TASKS_PER_THREAD = 3
+_ATTEMPTS = 5
+
+
+class Cluster:
+    """A client, and the arrays that its workers hold for one `resources` block."""
+
+    def __init__(self, client: Any) -> None:
+        if not all(hasattr(client, method) for method in ("submit", "scatter", "nthreads")):
+            raise InputError(f"client must be a dask.distributed.Client; got {client!r:.80}.")
+        self.client = client
+        self._held: OrderedDict[bytes, tuple[Any, int]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    @property
+    def threads(self) -> int:
+        """Of all workers together."""
+        return max(1, sum(self.client.nthreads().values()))
+
+    def results(self, work: Callable[[Any], Any], tiles: Sequence[Any], allowed: Resources) -> Iterator[Any]:
+        """`work(tile)` in order. Quick tiles share a task, and only a few tasks per thread are in flight."""
+        parcel, arrays = _pack(work, allowed)
+        inputs, threads = self._send(parcel, arrays, allowed.memory), self.threads
+        waiting: deque[tuple[Sequence[Any], Any]] = deque()
+        sent, size, most, losses = 0, 1, _TASKS_PER_THREAD * threads, 0
+
+        def submit(batch: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+            return batch, self.client.submit(_run, _Tiles(batch), *inputs, pure=False)
+
+        while waiting or sent < len(tiles):
+            while sent < len(tiles) and len(waiting) < most:
+                count = max(1, min(size, (len(tiles) - sent) // (2 * threads)))
+                waiting.append(submit(tiles[sent : sent + count]))
+                sent += count
+            try:
+                found, seconds = waiting[0][1].result()
+            except CancelledError:  # Dask repeats a dead worker's tasks, unless its inputs died with it
+                if (losses := losses + 1) == _ATTEMPTS:
+                    raise
+                inputs = self._send(parcel, arrays, allowed.memory)
+                waiting = deque(each if each[1].status == "finished" else submit(each[0]) for each in waiting)
+                continue
+            waiting.popleft()
+            losses, weight = 0, max(_bytes(found), 1)
+            size = max(1, int(len(found) * min(_TASK_SECONDS / max(seconds, 1e-6), _RESULT_BYTES / weight, 4)))
+            most = int(np.clip(allowed.memory / 4 / weight, 1, _TASKS_PER_THREAD * threads))
+            yield from found
+
+    def _send(self, parcel: "_Parcel", arrays: list[np.ndarray], room: int) -> list[Any]:
+        """Futures of the parcel and its arrays. Earlier arrays stay on the workers while they fit in `room`."""
+        keys = [sha256(array.data).digest() for array in arrays]
+        with self._lock:
+            held = self._held
+            new = {key: each for key, each in zip(keys, arrays) if key not in held or held[key][0].status != "finished"}
+            first, *futures = self._scatter([parcel, *new.values()])
+            held.update({key: (future, array.size) for (key, array), future in zip(new.items(), futures)})
+            for key in keys:
+                held.move_to_end(key)
+            inputs = [first, *(held[key][0] for key in keys)]
+            while len(held) > len(set(keys)) and sum(size for _, size in held.values()) > room:
+                held.popitem(last=False)
+        return inputs
+
+    def _scatter(self, things: list[Any]) -> list[Any]:
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return list(self.client.scatter(things, broadcast=True, hash=False))
+            except TimeoutError:
+                raise InputError("The Dask cluster has no workers. Start some, or wait until they are up.") from None
+            except OSError:  # a worker died meanwhile
+                time.sleep(0.5)
+        return list(self.client.scatter(things, broadcast=True, hash=False))
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """A client of the scheduler at `address`."""
+    try:
+        from distributed import Client
+    except ModuleNotFoundError:
+        raise InputError("--scheduler needs Dask. Install hkm with its extra 'dask'.") from None
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}.") from None
+    with client:
+        yield client
+
+
+class _Tiles:
+    """Keeps Dask from looking into tiles for keys and tasks of its own."""
+
+    def __init__(self, tiles: Sequence[Any]) -> None:
+        self.tiles = tiles
+
+
+class _Parcel:
+    """A pickled function and the resources that it runs under. Each worker opens it once."""
+
+    def __init__(self, pickled: bytes, memory: int, device: str | None) -> None:
+        self.pickled, self.memory, self.device = pickled, memory, device
+        self._work: Any = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self.pickled, self.memory, self.device)
+
+    def open(self, arrays: Sequence[np.ndarray]) -> Callable[[Any], Any]:
+        with self._lock:
+            if self._work is None:
+                self._work = pickle.loads(self.pickled, buffers=arrays)
+        return self._work
+
+
+def _pack(work: Callable[[Any], Any], allowed: Resources) -> tuple[_Parcel, list[np.ndarray]]:
+    import cloudpickle
+
+    arrays: list[np.ndarray] = []
+
+    def stays(buffer: pickle.PickleBuffer) -> bool:
+        if not (small := buffer.raw().nbytes < _APART_BYTES):
+            arrays.append(np.frombuffer(buffer.raw(), np.uint8))
+        return small
+
+    return _Parcel(cloudpickle.dumps(work, 5, stays), allowed.memory, allowed.device), arrays
+
+
+def _run(batch: _Tiles, parcel: _Parcel, *arrays: np.ndarray) -> tuple[list[Any], float]:
+    """One of a worker's threads takes one core, whatever BLAS would like."""
+    device = {None: "cpu", "cpu": "torch:cpu"}.get(parcel.device, parcel.device)
+    with resources(threads=1, memory=parcel.memory, device=device), blas_threads(1):
+        work, start = parcel.open(arrays), time.perf_counter()
+        return [work(tile) for tile in batch.tiles], time.perf_counter() - start
+
+
+def _bytes(result: Any) -> int:
+    return sum(map(_bytes, result)) if isinstance(result, list | tuple) else getattr(result, "nbytes", 0)

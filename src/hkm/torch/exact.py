@@ -1,0 +1,130 @@
+"""Run the exact kernel's `Program` on tensors. A slot is a row of `state`, with a column for each pair of inputs."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from math import pi
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hkm.kernels.exact import duals, planner
+from hkm.kernels.exact.planner import Program
+
+_TEMPORARIES = 24  # arrays of the size of one operation's tasks
+
+
+class Machine:
+    """A program with its tables on a device. `cells` is about the numbers that it needs for each pair."""
+
+    def __init__(self, program: Program, put: Callable[[np.ndarray], Tensor]) -> None:
+        self.program, self.put = program, put
+        tasks = program.tasks
+        fields = {name: tasks[name] for name in tasks.dtype.names or ()}
+        fields["a"] = np.where(tasks["a"] == planner.SLIDES, np.roll(tasks["b"], 1), tasks["a"])
+        self.tasks = {name: put(field.astype(np.int64)) for name, field in fields.items()}
+        self.terms, self.weights = put(program.terms.astype(np.int64)), put(program.weights)
+        heights, widths = (np.diff(starts, axis=0) for starts in (program.row_starts, program.column_starts))
+        self.cells = program.slots + _TEMPORARIES * int((heights.max(axis=0) * widths.max(axis=0)).max())
+
+    def run(self, x: Tensor, y: Tensor, wholes: Tensor) -> Tensor:
+        """K and T, (2, pairs), for the tables `x` and `y`, which have a column for each pair."""
+        program = self.program
+        state, rows_at, columns_at = x.new_zeros((program.slots, x.shape[1])), program.row_starts, program.column_starts
+        for down, across in product(range(len(rows_at) - 1), range(len(columns_at) - 1)):
+            active = (rows_at[down + 1] > rows_at[down]) & (columns_at[across + 1] > columns_at[across])
+            for n in np.flatnonzero(active):
+                rows, columns = slice(*rows_at[down : down + 2, n]), slice(*columns_at[across : across + 2, n])
+                self._operate(program.operations[n], state, rows, columns, x, y, wholes)
+        return state[[program.result, program.result + 1 if program.tracked else 0]]
+
+    def _address(self, rows: slice, columns: slice, field: str) -> Tensor:
+        return self.tasks[field][rows, None] + self.tasks[field][columns]
+
+    def _operate(
+        self, step: Any, state: Tensor, rows: slice, columns: slice, x: Tensor, y: Tensor, wholes: Any
+    ) -> None:
+        at, numbers = partial(self._address, rows, columns), self.program.numbers[step["start"] : step["stop"]].tolist()
+        tracks, carried, code = range(1 + step["tracked"]), int(step["carried"]), step["code"]
+        if code == planner.PIXELS:
+            results: list[Any] = [sum(x[at("p") + channel] * y[at("q") + channel] for channel in range(step["count"]))]
+        elif code == planner.WHOLE:
+            results = [wholes[step["count"], track] for track in tracks]
+        elif code == planner.BLEND:
+            a, b = at("a"), at("b")
+            results = [numbers[0] * state[a] + numbers[1] * state[b]]
+            if step["tracked"]:
+                results.append(
+                    numbers[0] * state[(a + 1) * (carried & 1)] + numbers[1] * state[(b + 1) * (carried >> 1)]
+                )
+        elif code == planner.POINT:
+            scale, shift, trained, *constants = numbers
+            kernel = scale * self._window(state, rows, columns, 0) + shift
+            tangent = scale * self._window(state, rows, columns, 1) + trained * kernel if carried else kernel
+            if step["formula"] != duals.NONE:
+                p, q = at("p"), at("q")
+                kernel, slope = _dual(step["formula"], kernel, x[p], y[q], x[p + 1] * y[q + 1], constants)
+                tangent = slope * tangent if step["tracked"] else tangent
+            results = [kernel, tangent][: len(tracks)]
+        elif code == planner.MIX_ROWS:
+            results = [self._mix(state, rows, columns, track) for track in tracks]
+        else:
+            results = [self._mix(state, columns, rows, track).transpose(0, 1) for track in tracks]
+        for track, result in enumerate(results):
+            state[at("out") + track] = result
+
+    def _window(self, state: Tensor, rows: slice, columns: slice, track: int) -> Tensor:
+        """The sum over a short window. Slot 0 holds zeros."""
+        down, across = (torch.stack([self.tasks[tap][part] for tap in "abc"]) for part in (rows, columns))
+        reads = torch.where(across >= 0, down[..., None, None] + across + track, 0)
+        return state[reads].sum((0, 2))
+
+    def _mix(self, state: Tensor, own: slice, across: slice, track: int) -> Tensor:
+        """Weighted sums along the axis of the tasks `own`, as one product, which rounds alike on every run."""
+        tasks = self.program.tasks[own]
+        terms = slice(tasks["a"][0], tasks["b"][-1])
+        numbers = torch.arange(terms.start, terms.stop, device=state.device)
+        owned = (self.tasks["a"][own, None] <= numbers) & (numbers < self.tasks["b"][own, None])
+        values = state[self.terms[terms, None] + self.tasks["a"][across] + track]
+        before = state[(self._address(own, across, "out") + track) * (self.tasks["c"][own, None] > 0)]
+        return before + torch.tensordot(owned * self.weights[terms], values, 1)
+
+
+def _dual(formula: int, k: Tensor, x: Tensor, y: Tensor, inverse: Tensor, numbers: list[float]) -> tuple[Any, Any]:
+    """The formulas of `kernels.exact.duals`."""
+    gap = x * y - k.abs()
+    gap = torch.where(gap > 8 * torch.finfo(k.dtype).eps * k.abs(), gap, 0)
+    if formula == duals.SPHERE:
+        return k * inverse, inverse
+    if formula in (duals.RELU, duals.RAMP, duals.JUMP):
+        t = gap * inverse
+        sine = (t * (2 - t)).sqrt()
+        if formula == duals.JUMP:
+            return torch.where(inverse > 0, numbers[0] + numbers[1] * torch.atan2(k * inverse, sine), 0), 0 * k
+        angle = torch.atan2(sine, 1 - t) / (2 * pi)
+        value, slope = x * y * sine / (2 * pi) - angle * k.abs() + k.relu() / 2, torch.where(k > 0, 0.5 - angle, angle)
+        leak, rest = numbers if formula == duals.RAMP else (0.0, 1.0)
+        return leak * k + rest * value, leak + rest * slope
+    determinant = gap * (gap + 2 * k.abs())
+    if formula == duals.ERFS:
+        value, slope = 0 * determinant + numbers[0], 0 * determinant
+        for (v, a), (w, b) in product(zip(numbers[1::2], numbers[2::2]), repeat=2):
+            root = (1 + 2 * ((a * x) ** 2 + (b * y) ** 2) + (2 * a * b) ** 2 * determinant).sqrt()
+            value, slope = (
+                value + 2 / pi * v * w * torch.atan2(2 * a * b * k, root),
+                slope + 4 / pi * v * w * a * b / root,
+            )
+        return value, slope
+    if formula == duals.GELU:
+        square = 1 + x * x + y * y + determinant
+        root, over_x, over_y = square.sqrt(), 1 / (1 + x * x), 1 / (1 + y * y)
+        angle, alike = torch.atan2(k, root), (k * over_x) * (k * over_y)
+        value = k * angle + alike / root + (x * x * over_x) * (y * y * over_y) * root
+        slope = angle + k / root * ((3 + x * x + y * y) * over_x * over_y + alike / square)
+        return k / 4 + value / (2 * pi), 0.25 + slope / (2 * pi)
+    size, rate, phase = numbers
+    near, far = size * torch.exp(-rate * ((x - y) ** 2 / 2 + gap)), torch.expm1(-2 * rate * k.abs())
+    same, opposite = torch.where(k > 0, 0, far), phase * torch.where(k > 0, far, 0)
+    return near * (1 + phase + same + opposite), rate * near * (1 - phase + same - opposite)
