@@ -2,6 +2,7 @@
 
 import json
 import os
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,9 @@ _PACKAGES = ("hkm.auto", "hkm.density", "hkm.features", "hkm.io.data", "hkm.kern
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write any hkm estimator to `path`. An existing file is replaced only once the new one is whole."""
     arrays: dict[str, np.ndarray] = {}
-    header = {"format": FORMAT, "hkm": hkm.__version__, "model": encode(estimator, arrays)}
+    tree = encode(estimator, arrays)
     plain = {name: np.asarray(array, array.dtype.newbyteorder("="), order="C") for name, array in arrays.items()}
+    header = {"format": FORMAT, "hkm": hkm.__version__, "sha256": _digest(tree, plain), "model": tree}
     with replacing(path) as draft:
         draft.write_bytes(serialize(plain, metadata={"hkm": json.dumps(header, allow_nan=False)}))
 
@@ -38,13 +40,16 @@ def load(path: str | os.PathLike[str]) -> Any:
     try:
         with safe_open(os.fspath(path), framework="numpy") as file:
             header = json.loads((file.metadata() or {})["hkm"])
-            version, writer, tree = int(header["format"]), header["hkm"], header["model"]
-            arrays = {name: file.get_tensor(name) for name in file.keys() if version <= FORMAT}  # noqa: SIM118
-    except (SafetensorError, KeyError, TypeError, ValueError, RecursionError):
+            if (version := header["format"]) <= FORMAT:
+                tree, arrays = header["model"], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+                if version != FORMAT or header["sha256"] != _digest(tree, arrays):
+                    raise ValueError
+    except (SafetensorError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise InputError(f"{path} is not an hkm model file, or it is damaged or cut short.") from None
     if version > FORMAT:
         raise InputError(
-            f"{path} has format {version}, from hkm {writer}; this hkm reads formats up to {FORMAT}. Upgrade hkm."
+            f"{path} has format {version}, from the newer hkm {header.get('hkm')}; this hkm reads formats up to "
+            f"{FORMAT}. Upgrade hkm."
         )
     for package in _PACKAGES:
         import_module(package)
@@ -52,3 +57,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         return decode(tree, arrays)
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from None
+
+
+def _digest(tree: Any, arrays: dict[str, np.ndarray]) -> str:
+    """A changed bit anywhere would otherwise give a model that is quietly wrong."""
+    listing = [[name, array.dtype.name, array.shape] for name, array in sorted(arrays.items())]
+    digest = sha256(json.dumps([tree, listing]).encode())
+    for name in sorted(arrays):
+        digest.update(np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C").reshape(-1).view("u1"))
+    return digest.hexdigest()
