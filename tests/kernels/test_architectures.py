@@ -99,6 +99,9 @@ def test_random_architecture(seed):
         ([Conv(3), Relu(), Flatten()], "c3", (4, 4, 2)),
         ([Conv(3, padding="circular"), Relu(), Flatten()], "shifts", (6, 2)),
         ([Conv(3), Relu(), Flatten()], "shifts", (18, 2)),
+        ([Conv(3), Relu(), Pool(11, 4, padding="same"), Conv(2), Relu(), Flatten()], None, (30, 2)),
+        ([Conv(70, stride=9), Relu(), GlobalPool()], None, (75, 2)),
+        ([Conv(3), Relu(), GlobalPool(), Dense(), Relu()], None, (9, 10, 2)),
         ([HW(Dense(b_std=1), Relu(), "shifts"), Dense(), L.Erf()], None, (20,)),
         ([HW(Dense(), L.Erf(), "flip", pool="sum"), Dense(), Relu()], "c4", (3, 3, 2)),
     ],
@@ -111,6 +114,14 @@ def test_chosen_architecture(layers, group, shape):
 def test_smooth_activations_match_numerical_integrals(activation):
     X = np.random.default_rng(0).normal(size=(4, 3)) * [[0.01], [1], [2], [4]]
     assert_right(Network([Dense(b_std=0.1), activation, Dense()]), X)
+
+
+@pytest.mark.parametrize(
+    ("readout", "shape"), [(GlobalPool(), (400, 1)), (GlobalPool(), (60, 9, 1)), (Flatten(), (50_000, 1))]
+)
+def test_long_sums_keep_their_digits(readout, shape):
+    kernel = NetworkKernel(Network([Conv(3, padding="circular"), Relu(), readout]), input_shape=shape)
+    assert kernel(np.ones((1, *shape))).item() == pytest.approx(0.5, rel=5e-6)
 
 
 def test_smooth_pooling_is_its_weights():

@@ -129,9 +129,9 @@ def _dual(step: Step, layer: Layer) -> Step:
 def _mix(step: Step, windows: Sequence[Window | None]) -> Step:
     """Apply the last of `windows` to the columns, and the one before it, if any, to the rows."""
     for axis, window in zip((COLUMNS, ROWS), reversed(windows)):
-        if window is not None:
-            extent = tuple(len(window.cells) if each == axis else step.extent[each] for each in (ROWS, COLUMNS))
-            step = Mix((step,), extent, axis, window)
+        for stage in window.stages() if window else ():
+            extent = tuple(len(stage.cells) if each == axis else step.extent[each] for each in (ROWS, COLUMNS))
+            step = Mix((step,), extent, axis, stage)
     return step
 
 

@@ -7,6 +7,7 @@ pair of image columns. On an axis of n cells a pair is numbered p * n + q.
 """
 
 from dataclasses import dataclass
+from math import isqrt
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,7 @@ from hkm.layers.windows import Axis
 
 ROWS, COLUMNS = 0, 1
 SHORT = 3  # the most taps that a loop reads without looking them up
+_MOST_TERMS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,17 @@ class Window:
     def taps(self) -> int:
         """How many input pairs one output pair reads, at most."""
         return self.cells.shape[1] ** (2 if self.independent else 1)
+
+    def stages(self) -> list["Window"]:
+        """The same sums as a tree of short ones. A long running sum would lose digits, most of them in float32."""
+        if self.taps <= _MOST_TERMS:
+            return [self]
+        size = isqrt(_MOST_TERMS) if self.independent else _MOST_TERMS
+        padding = ((0, 0), (0, -self.cells.shape[1] % size))
+        cells, weights = (np.pad(part, padding).reshape(-1, size) for part in (self.cells, self.weights))
+        parts = np.arange(len(cells)).reshape(len(self.cells), -1)
+        rest = Window(len(cells), parts, weights.any(axis=1).astype(np.float64)[parts], self.independent)
+        return [Window(self.length, cells, weights, self.independent), *rest.stages()]
 
     def reads(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The terms of these output pairs, at least one for each: its index in `pairs`, input pair and weight."""
