@@ -78,7 +78,7 @@ def gram(
         if file.done:
             say(f"Going on from tile {file.done:,} of {len(tiling):,}.")
         left = range(file.done, len(tiling))
-        for block in map_tiles(work, left, label="Kernel", tile_bytes=sample.scratch_bytes):
+        for block in map_tiles(work, left, label="Kernel", tile_bytes=sample.scratch_bytes, portable=True):
             for piece in tiling.pieces(file.done, block):
                 file.write(*piece)
             file.count_tile()

@@ -16,6 +16,7 @@ from hkm.io.data import Data
 from hkm.io.images import ImageFiles
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import find_columns, listed
+from hkm.runtime.on_disk import on_disk
 from hkm.runtime.source import Mapped
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
@@ -34,7 +35,7 @@ def open_inputs(read: Reader, paths: Sequence[Path], dtype: np.dtype, divisor: f
 
 
 def _items(data: Data, first: Data, path: Path) -> tuple[Any, tuple[int, ...]]:
-    X = data.X
+    X = on_disk(data.X)
     if isinstance(X, pd.DataFrame):
         if isinstance(first.X, pd.DataFrame):
             X = X.iloc[:, find_columns(list(first.X.columns), list(X.columns), str(path))]

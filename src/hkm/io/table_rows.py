@@ -5,7 +5,6 @@ import io
 import re
 import tempfile
 import warnings
-import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -73,9 +72,9 @@ def sheet_rows(path: Path, sheet: str | None) -> Grid:
                         raise InputError(f"{path} has no sheet {sheet!r}.{hint}")
                     pages = [pages[position]]
                 found = {page.title: _filled(_sheet_cells(page), path) for page in pages}
-    except InputError:
+    except (InputError, MemoryError):
         raise
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError, OSError):
+    except Exception:  # damaged bytes make zipfile and openpyxl raise errors of every kind
         raise InputError(f"{path} is not an xlsx workbook, or it is damaged or has a password.") from None
     title = max(found, key=lambda title: len(found[title][0]), default="")
     others = [other for other in found if other != title and found[other][0]]
@@ -95,7 +94,7 @@ def parquet_frame(path: Path) -> pd.DataFrame:
                 for place, kind in enumerate(table.types, 1)
             ]  # fmt: skip
             frame = table.project(", ".join(picks)).df().set_axis(table.columns, axis=1)
-    except duckdb.Error:
+    except (duckdb.Error, RuntimeError, UnicodeError):
         raise InputError(f"{path} is not a Parquet file, or it is damaged or cut short.") from None
     return frame.drop(columns="__index_level_0__", errors="ignore")
 

@@ -115,7 +115,9 @@ class NetworkKernel(Kernel):
             tiling = replace(tiling, side=max(tiling.side // 2, min(tiling.side, 4)))
         matrices = np.empty((len(kinds), len(A), len(other)), self.dtype)
         work, numbers = TileWork(A, other, tiling, kinds), range(len(tiling))
-        for number, block in enumerate(map_tiles(work, numbers, label=label, tile_bytes=A.scratch_bytes)):
+        for number, block in enumerate(
+            map_tiles(work, numbers, label=label, tile_bytes=A.scratch_bytes, portable=True)
+        ):
             for rows, columns, piece in tiling.pieces(number, block):
                 matrices[:, rows, columns] = piece
         return matrices

@@ -1,14 +1,17 @@
 """The primitives that a device other than the compiled loops supplies. Planners and solvers are shared."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, Protocol
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, Protocol
 
 from hkm.runtime.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 BATCH_GROWTH = 16  # how many times more a tile holds for a device than for a processor's cache
 

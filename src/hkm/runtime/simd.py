@@ -12,7 +12,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config, imputils
+from numba.core import cgutils, config
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
 VECTOR_BYTES = 64
@@ -81,23 +81,6 @@ def store(typer: Any, array: Any, at: Any, vector: Any) -> Any:
         builder.store(args[2], _address(context, builder, signature, args), align=4)
 
     return types.void(array, at, vector), build
-
-
-@intrinsic
-def onward(typer: Any, array: Any, vectors: Any) -> Any:
-    """A flat array without its first few vectors. Unlike a slice it is not clipped, and costs one addition."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        view, count = (
-            context.make_array(array)(context, builder, args[0]),
-            context.cast(builder, args[1], vectors, types.intp),
-        )
-        skipped = builder.mul(count, count.type(Vector(array.dtype).lanes))
-        view.data, view.nitems = builder.gep(view.data, [skipped]), builder.sub(view.nitems, skipped)
-        view.shape = cgutils.pack_array(builder, [view.nitems])
-        return imputils.impl_ret_borrowed(context, builder, array, view._getvalue())
-
-    return array(array, vectors), build
 
 
 @intrinsic

@@ -147,7 +147,7 @@ class TorchDevice:
             yield
 
     def _put(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements="CW")).to(self.device)
+        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
 
     def _spans(self, count: int, item_bytes: float, most: int = 1 << 30) -> list[slice]:
         return spans(count, int(np.clip(self.memory / _SHARES // max(item_bytes, 1), 1, most)))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hkm.kernels.averaging import GroupAverage, block_pairs, preserved
-from hkm.kernels.base import Kernel, Rows
+from hkm.kernels.base import Kernel, Rows, grown
 from hkm.kernels.exact import loops
 from hkm.kernels.exact.graph import last_step
 from hkm.kernels.exact.planner import Program, banded, plan
@@ -51,7 +51,8 @@ class Recursion(Kernel):
         for step in filter(_has_deviations, steps):
             places[step] = self.table_size
             self.table_size += 2 * int(np.prod(step.extent))
-        self.program = banded(plan(steps[-1:], places, dtype, ntk=ntk, measure=False), self.table_size)
+        self.unbanded = plan(steps[-1:], places, dtype, ntk=ntk, measure=False)
+        self.program = banded(self.unbanded, self.table_size)
         self.measures = [plan(targets, places, dtype, ntk=False, measure=True) for targets in _rounds(steps)]
         self.lanes = SLOT_BYTES // dtype.itemsize
         slots = max(program.slots for program in (self.program, *self.measures))
@@ -137,7 +138,7 @@ class Recursion(Kernel):
     def tile_size(self, A: Rows) -> int:
         """A power of two, so that tiles fill whole slots. It is the same on every machine."""
         side = 2 ** np.floor(np.log2(_TILE_WORK / max(self.cost(A), 1)) / 2)
-        return int(np.clip(side, 4 if self.dear else _LEAST_SIDE, 512))
+        return grown(int(np.clip(side, 4 if self.dear else _LEAST_SIDE, 512)))
 
     def _wholes(self, method: str, *batches: Rows) -> list[np.ndarray]:
         return [
@@ -156,13 +157,16 @@ class Recursion(Kernel):
         for matrices, whole, (_, factor) in zip(given, wholes, self.wholes):
             for matrix, part in zip(matrices, (whole.real, whole.imag) if np.iscomplexobj(whole) else (whole,)):
                 np.multiply(part, factor, out=matrix[:, :count])
-        space: Any = tuple(
-            aligned(self.lanes * size, self.dtype.type) for size in (program.slots, *[self.table_size] * 2)
-        )
-        space[0].fill(0)
         X, Y = (np.require(batch.parts[0], requirements=["C", "W"]) for batch in (A, B))
         flat = len(out), out[0].size
-        loops.run(program, space, X, left, Y, right, given.reshape(len(given), *flat), out.reshape(flat))
+        given = given.reshape(len(given), *flat)
+        if (device := current().primitives) is not None and not program.measures:
+            out[:] = device.sweep(self.unbanded, X, left, Y, right, given)[: len(out)].reshape(shape)
+        else:
+            sizes = (program.slots, self.table_size, self.table_size)
+            space: Any = tuple(aligned(self.lanes * size, self.dtype.type) for size in sizes)
+            space[0].fill(0)
+            loops.run(program, space, X, left, Y, right, given, out.reshape(flat))
         out = self._check_finite(out[:, :, :count])
         if not self.ntk:
             return out[0]
