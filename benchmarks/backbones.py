@@ -5,6 +5,7 @@ takes about half an hour on one core; `--sets`, `--backbones` and `--test` make 
 """
 
 import argparse
+import sys
 import time
 from unittest import mock
 
@@ -28,7 +29,7 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def accuracy(data, name, backbone, effort, count):
+def accuracy(data, name, backbone, effort, symmetry, count):
     """One fit as a user makes it. The plainer rows reuse the backbone passes of that fit."""
     X, y, X_test, y_test = image_set(data, name)
     chosen = np.random.default_rng(0).permutation(len(X_test))[:count]
@@ -42,7 +43,7 @@ def accuracy(data, name, backbone, effort, count):
     open_backbone(backbone)
     with mock.patch.object(Backbone, "orbits", recorded):
         start = clocks()
-        model = hkm.HKMClassifier(backbone=backbone, effort=effort).fit(X, y)
+        model = hkm.HKMClassifier(backbone=backbone, effort=effort, symmetry=symmetry).fit(X, y)
         fitted = clocks()
         whole = model.score(X_test, y_test)
         fitting, predicting = fitted - start, clocks() - fitted
@@ -133,10 +134,12 @@ if __name__ == "__main__":
     parser.add_argument("--sets", nargs="+", default=["cifar10", "eurosat"])
     parser.add_argument("--backbones", nargs="+", default=["facebook/dinov2-small", "microsoft/resnet-50"])
     parser.add_argument("--effort", default="medium")
+    parser.add_argument("--symmetry", default="auto")
     parser.add_argument("--test", type=int, default=2000, help="how many test images to draw")
     options = parser.parse_args()
+    sys.path.pop(0)  # transformers would take this folder's kernels.py and datasets.py for packages of those names
     if "speed" in options.parts:
         speed()
     for backbone in options.backbones if "accuracy" in options.parts else ():
         for name in options.sets:
-            accuracy(options.data, name, backbone, options.effort, options.test)
+            accuracy(options.data, name, backbone, options.effort, options.symmetry, options.test)

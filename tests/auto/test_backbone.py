@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
+from typer.testing import CliRunner
 
 import hkm
 from hkm.auto.backbone import mix
 from hkm.auto.head import unit_gram
+from hkm.cli import app
 from hkm.machines.task import Task
 
 DIGITS = load_digits()
@@ -122,6 +124,23 @@ def test_a_saved_model_holds_no_weights_and_refuses_others(transformers, tmp_pat
         hkm.load(path).predict(X[:5])
     tiny(transformers, tmp_path / "vit", max_shard_size="20KB")
     np.testing.assert_allclose(hkm.load(path).predict_proba(X[:5]), wanted, atol=1e-5)
+
+
+def test_every_command_works_on_a_backbone(folder, tmp_path):
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.stderr
+        return result.stdout
+
+    data, path = tmp_path / "digits", tmp_path / "model.hkm"
+    for row in np.flatnonzero(Y < 3):
+        (data / str(Y[row])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(X[row]).save(last := data / str(Y[row]) / f"{row}.png")
+    run("fit", data, "-o", path, "--backbone", folder, "--effort", "low")
+    assert "fingerprint" in run("info", path)
+    assert json.loads(run("evaluate", path, data, "--json"))["accuracy"] == 1
+    assert "novelty" in run("predict", path, data, "--novelty").splitlines()[0]
+    assert last.name in run("explain", path, last)
 
 
 def edit_config(**changes):

@@ -80,6 +80,7 @@ MODULES = {
         (2, 21),
     ),
     "norm after relu": (lambda: nn.Sequential(conv(), nn.LeakyReLU(0.3), nn.BatchNorm2d(3, affine=False)), IMAGE),
+    "clips": (lambda: nn.Sequential(conv(), nn.Hardtanh(-0.2, 0.4), conv(), nn.BatchNorm2d(3), nn.ReLU6()), IMAGE),
     "groups": (lambda: nn.Sequential(conv(3, 6, groups=3), conv(6, 4, (1, 2), groups=2, dilation=2)), IMAGE),
     "paddings": (lambda: nn.Sequential(*(conv(padding_mode=mode) for mode in ("reflect", "circular"))), IMAGE),
     "same": (lambda: conv(size=(2, 4), padding="same", padding_mode="circular"), IMAGE),

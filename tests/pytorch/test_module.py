@@ -41,6 +41,8 @@ CASES = [
     *((Network(BODY, group=name), IMAGE) for name in ["flip", "flips", "c2", "c4", "d4", "c6", "d8", "flip+negate"]),
     *((Network(BODY, group=group), SIGNAL) for group in ["reverse", "shifts", "reverse+negate", CYCLE]),
     *((Network([L.Difference(padding=padding), L.Relu()], group="reverse"), SIGNAL) for padding in PADDINGS[1:3]),
+    (Network([L.Conv(3, width=6), L.Winner(3), L.GlobalPool()]), SIGNAL),
+    (Network([L.Conv(3, padding="circular"), L.Relu(), L.GlobalPool()], group="shifts", spread=True), SIGNAL),
     (Network([L.HW(L.Conv(3), L.Relu(), "c8"), L.GlobalPool()]), IMAGE),
     (Network([L.Dense(b_std=1), L.Relu()], group=TURNS), (2,)),
     (Network([L.Dense(b_std=1), L.Relu()], group="reverse"), VECTOR),

@@ -50,15 +50,21 @@ class Backbone:
             np.linalg.solve(intake.mixing, per_band),
             (intake.offset - black) @ per_band + pretrained.offset,
         )
-        name = str(Path(name).absolute()) if Path(name).exists() else name
+        name = str(folder.absolute()) if (folder := Path(name).expanduser()).exists() else name
         return cls(name, pretrained.fingerprint, side, mixing.astype(np.float32), offset.astype(np.float32), group)
 
     @cached_property
     def pretrained(self) -> Any:
-        pretrained = open_backbone(self.name)
+        name, path = self.name, Path(self.name)
+        if path.is_absolute() and not path.exists() and not Path(name := f"./{path.name}").exists():
+            raise InputError(
+                f"This model's backbone was the folder {path}, which is gone. Put it back, or put it in a folder "
+                f"named {path.name!r} in the working directory."
+            )
+        pretrained = open_backbone(name)
         if pretrained.fingerprint != self.fingerprint:
             raise InputError(
-                f"The backbone {self.name} has other weights (fingerprint {pretrained.fingerprint[:12]}) than this "
+                f"The backbone {name} has other weights (fingerprint {pretrained.fingerprint[:12]}) than this "
                 f"model was fitted with ({self.fingerprint[:12]}). Restore those, or fit again."
             )
         return pretrained

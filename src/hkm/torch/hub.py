@@ -21,13 +21,9 @@ def locate(name: str) -> tuple[Path, tuple[Path, ...]]:
     """The folder and its weight files. What has been downloaded once is used with no network."""
     path = Path(name).expanduser()
     if path.is_absolute() or path.exists() or name.startswith("."):
-        folder = path if path.exists() else Path(path.name)  # a model that has moved finds its backbone by name
-        if not folder.is_dir():
-            raise InputError(
-                f"The backbone {name} is not a folder. Give {_EXAMPLE}. A saved model also looks for a folder "
-                f"named {path.name!r} in the working directory."
-            )
-        return _gather(name, lambda file: folder / file if (folder / file).is_file() else None)
+        if not path.is_dir():
+            raise InputError(f"The backbone {name} is not a folder. Give {_EXAMPLE}.")
+        return _gather(name, lambda file: path / file if (path / file).is_file() else None)
     with suppress(InputError):
         return _gather(name, lambda file: _fetch(name, file, cached=True))
     return _gather(name, lambda file: _fetch(name, file, cached=False))

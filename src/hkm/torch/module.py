@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from hkm.features.fitting import fit_network
+from hkm.features.shifts import needed_group
 from hkm.layers.base import DEFAULT_WIDTH, Shape
 from hkm.layers.linear import MAX_WIDTH, Templated
 from hkm.layers.network import Network, check_network, check_shape
@@ -32,7 +33,8 @@ class NetworkModule(nn.Module):
         super().__init__()
         self.network, self.shape = network, shape
         self.layers = read_chain(network.layers, shape)
-        self.action = None if network.group is None else Action(network.group, shape)
+        group = needed_group(network, shape)
+        self.action = None if group is None else Action(group, shape)
 
     def forward(self, batch: Tensor) -> Tensor:
         if batch.shape[1:] != channels_first(self.shape):
@@ -40,14 +42,14 @@ class NetworkModule(nn.Module):
                 f"This module takes channels-first batches (n, {', '.join(map(str, channels_first(self.shape)))}); "
                 f"got {tuple(batch.shape)}. batch.movedim(-1, 1) moves channels from the end."
             )
-        if self.action is None:
+        if self.network.group is None:
             return self.layers(batch)
         orbits = self.orbits(batch)
         mean = orbits.mean(0)
         return torch.cat([mean, root_mean_square(orbits - mean, 0)[0]], 1) if self.network.spread else mean
 
     def orbits(self, batch: Tensor) -> Tensor:
-        """(order, n, ...): the outputs for every transform of the batch."""
+        """(order, n, ...): the outputs for every transform of the batch that the layers do not ignore by themselves."""
         if self.action is None:
             return self.layers(batch)[None]
         elements, outputs = range(self.action.order), []

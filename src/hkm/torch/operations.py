@@ -43,6 +43,8 @@ def _max_pool(kind: type) -> Callable[..., nn.Module]:
 _CALLS: dict[str, Callable[..., Any]] = {
     "relu": nn.ReLU,
     "leaky_relu": nn.LeakyReLU,
+    "relu6": nn.ReLU6,
+    "hardtanh": nn.Hardtanh,
     "gelu": nn.GELU,
     "tanh": hl.Tanh,
     "sigmoid": hl.Sigmoid,
@@ -93,7 +95,7 @@ def _flattens(rows: Any, columns: Any) -> bool:
     return rows.op != "get_attr" and (rows.args[1:] == (0,) or rows.kwargs == {"dim": 0})
 
 
-def _global(mode: str, before: list[Layer], form: int, dim: Any = (), keepdim: bool = False) -> int:
+def _global(mode: str, before: list[Layer], form: int, dim: Any = (), keepdim: Any = False) -> int:
     dims = sorted(each % (form + 2) for each in np.atleast_1d(dim)) if form > 0 else None
     _require(dims == list(range(2, form + 2)), "it must pool over all positions of a convolution's output")
     before.append(hl.GlobalPool(mode=mode))
@@ -127,8 +129,17 @@ def _module(module: Any, before: list[Layer], form: int) -> int:
         _require(whole or (mode == "mean" and all(cells)), "it needs a size for every axis, which for a max is 1")
         before.append(hl.GlobalPool(mode=mode) if whole else hl.SmoothPool(cells, sigma=0))
         return POOLED if whole else axes
-    before.append(_activation(module, kind))
+    before += _clip(module, before) if kind in (nn.ReLU6, nn.Hardtanh) else [_activation(module, kind)]
     return form
+
+
+def _clip(module: Any, before: list[Layer]) -> list[Layer]:
+    """The difference of two ramps."""
+    linear: Any = before[-1] if before else None
+    _require(isinstance(linear, hl.Conv | hl.Dense), "it must follow a linear layer or a batch norm")
+    same, ends = np.eye(len(linear.templates), dtype=np.float32), np.array([module.min_val, module.max_val])
+    ramps = hl.Dense(templates=np.vstack([same, same]), bias=-ends.repeat(len(same)))
+    return [ramps, hl.Relu(), hl.Dense(templates=np.hstack([same, -same]), bias=ends[:1].repeat(len(same)))]
 
 
 def _activation(module: Any, kind: type) -> Layer:

@@ -42,8 +42,11 @@ def apply(layer: Layer, batch: Tensor) -> Tensor:
             return batch * (batch.abs() + floor).rsqrt() if floor > 1e-20 else batch.sign() * _root(batch.abs())
         case layers.Difference(padding=padding):
             return batch.diff() if padding == "valid" else batch.roll(-1, -1) - batch
-        case layers.Flatten():
-            return (batch if getattr(layer, "channels_first", False) else batch.movedim(1, -1)).flatten(1)
+        case layers.Winner(size=size):
+            runs = batch.unflatten(1, (-1, size))
+            return (1 + (runs - runs.amax(2, keepdim=True)).sign()).flatten(1, 2)
+        case layers.Flatten(channels_first=channels_first):
+            return (batch if channels_first else batch.movedim(1, -1)).flatten(1)
     raise InputError(f"{layer!r} has no PyTorch reading. Use it with NetworkFeatures.")
 
 

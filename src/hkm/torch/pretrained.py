@@ -62,7 +62,7 @@ class Pretrained:
     def stages(self, batch: np.ndarray) -> list[np.ndarray]:
         """For preprocessed images (n, side, side, channels), the pooled states after each quarter of the depth."""
         with torch.inference_mode(), torch_threads():
-            pixels = torch.from_numpy(np.require(batch, np.float32, "CW")).permute(0, 3, 1, 2)
+            pixels = torch.from_numpy(np.require(batch, np.float32, ["C", "W"])).permute(0, 3, 1, 2)
             states = self.model(pixel_values=pixels, **self.options).hidden_states
             depths = sorted({-(-(len(states) - 1) * stage // STAGES) for stage in range(1, STAGES + 1)})
             return [array(_pooled(states[depth])) for depth in depths]
