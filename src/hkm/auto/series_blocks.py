@@ -6,6 +6,7 @@ from itertools import groupby
 
 import numpy as np
 
+from hkm.auto.series_input import Batch
 from hkm.features.scan import LANES
 from hkm.layers import (
     Abs,
@@ -64,7 +65,7 @@ def passes(group: str | Group | None, shape: tuple[int, int]) -> int:
 class Designer:
     """Draws layers for series like `items`, whose usual shape is `shape`."""
 
-    items: Sequence[np.ndarray]
+    items: Batch
     shape: tuple[int, int]
     rng: np.random.Generator
 
@@ -121,7 +122,7 @@ class Designer:
         templates = templates.reshape(-1, TAPS, channels)
         return templates / np.sqrt(np.einsum("wtc,wtc->w", templates, templates))[:, None, None]
 
-    def _patches(self, items: Sequence[np.ndarray], scales: np.ndarray, cyclic: bool) -> np.ndarray:
+    def _patches(self, items: Batch, scales: np.ndarray, cyclic: bool) -> np.ndarray:
         """For each row (dilation, window) of `scales`, what a template meets at a random place in a random item."""
         lengths = np.array([len(item) for item in items])
         sums = np.cumsum(np.concatenate([np.zeros((1, self.shape[1])), *items]), axis=0)
