@@ -121,7 +121,7 @@ def _stages(backbone: Backbone, inputs: Source) -> tuple[Source, list[int]]:
     stages = Mapped(lambda items: np.hstack(backbone(items)), inputs, (width,))
     if 4 * prod(stages.shape) > current().memory / 2:
         return stages, cuts
-    return stack_tiles(stages.__getitem__, stages.shape, 16, label="Backbone", tile_bytes=1e8), cuts
+    return stack_tiles(stages.__getitem__, stages.shape, 16, label="Backbone", tile_bytes=1e8, portable=True), cuts
 
 
 def _joined(

@@ -2,6 +2,7 @@
 
 from functools import lru_cache
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,9 @@ class SeriesFeatures:
         self.width = prod(self.usual.shape)
         self._plan_for = lru_cache(64)(self._new_plan)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SeriesFeatures, (self.network, self.shape)
+
     def __call__(self, items: Batch) -> np.ndarray:
         if isinstance(items, np.ndarray):
             return self._of_one_length(items)
@@ -35,7 +39,7 @@ class SeriesFeatures:
     def map(self, items: Batch) -> np.ndarray:
         """The same, in tiles."""
         rows = int(np.clip(4e7 // (self.width * self.shape[0]), 1, 128))
-        return stack_tiles(lambda span: self(items[span]), (len(items), self.width), rows)
+        return stack_tiles(lambda span: self(items[span]), (len(items), self.width), rows, portable=True)
 
     def _of_one_length(self, batch: np.ndarray) -> np.ndarray:
         length = batch.shape[1]

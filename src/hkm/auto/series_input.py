@@ -10,6 +10,7 @@ from hkm.layers import Group
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.on_disk import OnDisk
 from hkm.runtime.tiles import spans
 
 MOST_CHANNELS = 64  # more are reduced to this many principal components
@@ -28,16 +29,17 @@ class Series:
     def __init__(self, X: Any) -> None:
         if hasattr(X, "load"):
             raise InputError("These files are images, but kind='series' needs series.")
-        X = _numbers(X, "X") if hasattr(X, "columns") or getattr(X, "ndim", 1) > 1 else X
+        if hasattr(X, "columns") or (getattr(X, "ndim", 1) > 1 and not isinstance(X, OnDisk)):
+            X = _numbers(X, "X")
         if not len(X):
             raise InputError("X holds no series.")
-        self.items: Batch
-        if isinstance(X, np.ndarray) and X.ndim > 1:
+        self.items: Any
+        if isinstance(X, np.ndarray | OnDisk) and X.ndim > 1:
             _check_shape(X.shape[1:], "Each series")
-            self.items = X if X.ndim == 3 else X[..., None]
+            self.items = X.with_channels() if isinstance(X, OnDisk) else np.atleast_3d(X)
         else:
             self.items = [_item(item, f"Series {row}") for row, item in enumerate(X)]
-        self.samples = sum(map(len, self.items)) if isinstance(self.items, list) else self.items[..., 0].size
+        self.samples = sum(map(len, self.items)) if isinstance(self.items, list) else len(X) * X.shape[1]
         self.channels = self.items[0].shape[1]
         for row, item in enumerate(self.items if isinstance(self.items, list) else ()):
             if item.shape[1] != self.channels:

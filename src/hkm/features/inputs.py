@@ -1,11 +1,32 @@
 """scikit-learn's input contract, for transformers that also take images and signals."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
+from hkm.runtime.on_disk import OnDisk, on_disk
+from hkm.runtime.source import Mapped, Source
 
-def check_items(estimator: Any, X: Any, *, reset: bool, dtype: Any = (np.float64, np.float32)) -> np.ndarray:
+_FLOATS = (np.float64, np.float32)
+
+
+def check_items(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> np.ndarray:
     """`X` as a finite array with an item per row. `n_features_in_` is the length of its second axis."""
     return np.asarray(validate_data(estimator, X, reset=reset, allow_nd=True, dtype=dtype))
+
+
+def check_source(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> Source:
+    """Like `check_items`, but files and arrays on disk stay there, and are checked as they are read."""
+    X = on_disk(X)
+    if not isinstance(X, OnDisk) and not (hasattr(X, "load") and len(getattr(X, "shape", ())) > 1):
+        return check_items(estimator, X, reset=reset, dtype=dtype)
+    check_items(estimator, X[:1], reset=reset, dtype=dtype)
+    return Mapped(partial(check_array, allow_nd=True, dtype=dtype), X, tuple(X.shape[1:]))
+
+
+def shaped(items: Source, shape: tuple[int, ...]) -> Source:
+    """The same items, each in `shape`."""
+    return Mapped(lambda batch: batch.reshape(-1, *shape), items, shape)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from math import prod
@@ -26,8 +26,9 @@ from hkm.layers.pooling import BoxPooling, Pooling
 from hkm.layers.structure import Branching
 from hkm.layers.windows import Axis
 from hkm.runtime.errors import InputError
+from hkm.runtime.resources import current
 from hkm.runtime.source import Source
-from hkm.runtime.tiles import rows_per_tile, stack_tiles
+from hkm.runtime.tiles import rows_per_batch, rows_per_tile, stack_tiles
 
 # A signal's length: no step needs it any more; it is still passed along; some step was made for it.
 _FREE, _PASSED, _BOUND = range(3)
@@ -43,10 +44,25 @@ class Plan:
     steps: Sequence[Step]
     shape: Shape
     peak: int
-    any_length: bool = False
+    any_length: bool
+    network: Network
+    input_shape: Shape
+    orbits: bool = True
+    _on_devices: dict[tuple[Any, Shape], Step] = field(default_factory=dict, init=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process plans for its own processor."""
+        return plan_orbits if self.orbits else plan, (self.network, self.input_shape)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The outputs, computed on the calling thread, a cache's worth of items at a time."""
+        if (device := current().primitives) is not None and len(batch):
+            shape = batch.shape[1:] if self.any_length else self.input_shape
+            if (compute := self._on_devices.get((device, shape))) is None:
+                compute = device.features(self.network, shape, self.orbits)
+                self._on_devices.clear()
+                self._on_devices[device, shape] = compute
+            return compute(batch)
         rows = rows_per_tile(self.peak, ideal_bytes=4e6)
         out = np.empty((len(batch), *self.shape), np.float32)
         for start in range(0, len(batch), rows):
@@ -55,9 +71,11 @@ class Plan:
 
     def map(self, items: Source, *, label: str | None = None) -> np.ndarray:
         """The outputs for all of `items`, in tiles."""
-        rows = rows_per_tile(self.peak, ideal_bytes=8e6, most=32 if len(items.shape) > 2 else 1024)
+        rows = rows_per_batch(self.peak, ideal_bytes=8e6, most=32 if len(items.shape) > 2 else 1024)
         shape = (len(items), *self.shape)
-        return stack_tiles(lambda span: self(items[span]), shape, rows, label=label, tile_bytes=4 * self.peak)
+        return stack_tiles(
+            lambda span: self(items[span]), shape, rows, label=label, tile_bytes=4 * self.peak, portable=True
+        )
 
 
 def plan(network: Network, shape: Shape) -> Plan:
@@ -66,7 +84,9 @@ def plan(network: Network, shape: Shape) -> Plan:
     single = orbits.shape[0] == 1 and not network.spread
     last = partial(steps.reshape, orbits.shape[1:]) if single else partial(steps.summarise, network.spread)
     *positions, channels = orbits.shape[1:]
-    return replace(orbits, steps=[*orbits.steps, last], shape=(*positions, channels * (1 + network.spread)))
+    return replace(
+        orbits, steps=[*orbits.steps, last], shape=(*positions, channels * (1 + network.spread)), orbits=False
+    )
 
 
 def plan_orbits(network: Network, shape: Shape) -> Plan:
@@ -78,8 +98,10 @@ def plan_orbits(network: Network, shape: Shape) -> Plan:
     chain = planner.follow(network.layers)
     any_length = planner.length == _FREE and (group is None or "shifts" not in (group.name or "shifts"))
     if group is None or shared:
-        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak, any_length)
-    return Plan([partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)), any_length)
+        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak, any_length, network, shape)
+    return Plan(
+        [partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)), any_length, network, shape
+    )
 
 
 class _Planner:

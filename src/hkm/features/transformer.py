@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.features.fitting import fit_network
-from hkm.features.inputs import check_items
+from hkm.features.inputs import check_source, shaped
 from hkm.features.plan import Plan, plan
 from hkm.layers.base import DEFAULT_WIDTH
 from hkm.layers.linear import MAX_WIDTH
@@ -53,20 +53,20 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
 
     def fit(self, X: Any, y: Any = None) -> "NetworkFeatures":
         network, width = check_network(self.network), check_count("width", self.width, most=MAX_WIDTH)
-        X = check_items(self, X, reset=True, dtype=_KEPT_TYPES)
+        X = check_source(self, X, reset=True, dtype=_KEPT_TYPES)
         shape = network.item_shape(X.shape, self.input_shape)
-        self.network_ = fit_network(network, X.reshape(-1, *shape), width, generator(self.random_state))
+        self.network_ = fit_network(network, shaped(X, shape), width, generator(self.random_state))
         self.input_shape_ = shape
         self._plan = plan(self.network_, shape)
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        X = check_items(self, X, reset=False, dtype=_KEPT_TYPES)
+        X = check_source(self, X, reset=False, dtype=_KEPT_TYPES)
         shape = self.input_shape_
         if X.shape[1:] not in (shape, (prod(shape),)) and (*X.shape[1:], 1) != shape:
             raise InputError(f"These features were fitted on items of shape {shape}; got {X.shape[1:]}.")
-        features = self._plan.map(X.reshape(-1, *shape), label="Features").reshape(len(X), -1)
+        features = self._plan.map(shaped(X, shape), label="Features").reshape(len(X), -1)
         if not (np.isfinite(features.min()) and np.isfinite(features.max())):
             raise InputError("The features overflow float32. Scale the input down, or lower w_std.")
         if self.normalize:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import linalg
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.features.inputs import check_items
@@ -45,7 +45,7 @@ def inverse_root(covariance: np.ndarray, shrink: float) -> np.ndarray:
 
 
 @stored
-class ZCA(TransformerMixin, BaseEstimator):
+class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Whiten whole inputs, keeping their shape, so that transforming by `group` before or after is the same.
 
     `shrink` is the share of the mean eigenvalue that is added to all. `input_shape` is for flattened rows, and for

@@ -4,6 +4,7 @@ import inspect
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from torch.nn import functional
 
 from hkm.layers import Root
 from hkm.runtime.errors import InputError
+from hkm.runtime.resources import current
 from hkm.torch import hub
 from hkm.torch.geometry import array
 from hkm.torch.plain import apply
@@ -33,6 +35,7 @@ class Pretrained:
     def __init__(self, folder: Path, weights: tuple[Path, ...]) -> None:
         self.fingerprint = hub.fingerprint(weights)
         self.model = _model(folder)
+        self._copies = {self.model.device: self.model}
         # Black and the three primaries show all that the processor does to a colour, and the size it makes.
         processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
         colours = [Image.new("RGB", (64, 64), colour) for colour in ("#000", "#f00", "#0f0", "#00f")]
@@ -63,9 +66,15 @@ class Pretrained:
         """For preprocessed images (n, side, side, channels), the pooled states after each quarter of the depth."""
         with torch.inference_mode(), torch_threads():
             pixels = torch.from_numpy(np.require(batch, np.float32, ["C", "W"])).permute(0, 3, 1, 2)
-            states = self.model(pixel_values=pixels, **self.options).hidden_states
+            model = self._on(getattr(current().primitives, "device", self.model.device))
+            states = model(pixel_values=pixels.to(model.device), **self.options).hidden_states
             depths = sorted({-(-(len(states) - 1) * stage // STAGES) for stage in range(1, STAGES + 1)})
             return [array(_pooled(states[depth])) for depth in depths]
+
+    def _on(self, device: torch.device) -> Any:
+        if device not in self._copies:
+            self._copies[device] = deepcopy(self.model).to(device)
+        return self._copies[device]
 
 
 def _pooled(state: torch.Tensor) -> torch.Tensor:
