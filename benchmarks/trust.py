@@ -168,7 +168,7 @@ def eurosat(data, whole):
 def labels(options):
     """The peer's penalties suit features of unit total variance."""
     fit, X, y, _, _ = eurosat(options.data, options.whole)
-    y, penalties, ours, theirs = np.unique(y, return_inverse=True)[1], (3, 10, 30, 100), [], []
+    y, penalties, ours, theirs = np.unique(y, return_inverse=True)[1], (10, 30, 100, 300, 1000), [], []
     for seed in range(options.seeds):
         rng, given = np.random.default_rng(seed), y.copy()
         wrong = rng.choice(len(y), 100, replace=False)

@@ -31,4 +31,4 @@ with tempfile.TemporaryDirectory() as folder:
     flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [shutil.which("chromium") or "chromium", *flags.split(), f"--user-data-dir={folder}/profile"]
     subprocess.run([*command, f"--screenshot={shot}", page.as_uri()], check=True, capture_output=True)
-    Image.open(shot).convert("RGB").crop((0, 0, 1160, 1385)).quantize(128, Image.Quantize.MAXCOVERAGE).save(output)
+    Image.open(shot).convert("RGB").crop((0, 0, 1160, 1404)).save(output, optimize=True)

@@ -42,11 +42,11 @@ def audit(training: Training, examples: Examples | None, fitted: np.ndarray | No
     scores[training.left_out.rows] = training.left_out.scores
     if examples is not None and len(examples) == len(rows):
         scores = scores[rows]
-        if partial := len(training.left_out.rows) < len(rows):
-            scores = _left_out(examples, training, np.zeros(len(rows)), [0])
-        second = _left_out(examples, training, _variances(training.task(rows), scores), [1, 2])
-        # A norm that few rows taught has bent towards their wrong labels, which the first scores are free of.
-        scores = (scores + second) / 2 if examples.saw_labels and not partial else second
+        if len(training.left_out.rows) < len(rows):
+            scores = _left_out(examples, training, np.zeros(len(rows)), 0)
+        second = _left_out(examples, training, _variances(training.task(rows), scores), 1)
+        # The first round makes up for the edges of the second's blocks, and for a norm that bent towards wrong labels.
+        scores = (scores + second) / 2 if examples.saw_labels or len(rows) > WHOLE_MOST else second
     elif fitted is not None:
         scores = _as_if_left_out(training, fitted)[rows]
     else:
@@ -91,8 +91,8 @@ def _variances(task: Task, scores: np.ndarray) -> np.ndarray:
     return _doubts(chances, 0.1, scores.shape[1]) ** 2
 
 
-def _left_out(examples: Examples, training: Training, variances: np.ndarray, seeds: list[int]) -> np.ndarray:
-    """Left-out scores, given more noise in the labels. Many examples are cut into blocks of similar ones, per seed."""
+def _left_out(examples: Examples, training: Training, variances: np.ndarray, seed: int) -> np.ndarray:
+    """Left-out scores, given more noise in the labels. Many examples are cut into blocks of similar ones."""
 
     def solve(places: np.ndarray) -> np.ndarray:
         task = training.task(examples.rows[places])
@@ -101,10 +101,10 @@ def _left_out(examples: Examples, training: Training, variances: np.ndarray, see
 
     if len(examples) <= WHOLE_MOST:
         return solve(np.arange(len(examples)))
-    blocks = [block for seed in seeds for block in _blocks(examples, seed)]
+    blocks = _blocks(examples, seed)
     scores = np.zeros((len(examples), training.left_out.scores.shape[1]))
     for found, places in zip(map_tiles(solve, blocks, label="Judging labels", tile_bytes=1e8), blocks):
-        scores[places] += found / len(seeds)
+        scores[places] = found
     return scores
 
 
