@@ -135,3 +135,72 @@ def test_listed_files_that_are_missing_or_in_two_places(tmp_path):
 def test_measurements_that_mention_absent_images_are_a_table(tmp_path):
     (tmp_path / "cells.csv").write_text("image,area,length,type\na.tif,1,2,x\nb.tif,3,4,y\n")
     assert hkm.read(tmp_path / "cells.csv", "type").kind == "table"
+
+
+def test_license_is_a_class_as_a_folder_and_litter_as_a_file(tmp_path):
+    write(tmp_path, {"License/1.png": 1, "passport/1.png": 2})
+    (tmp_path / "LICENSE.txt").touch()
+    data = hkm.read(tmp_path)
+    assert (pairs(data), data.notes) == ([(1, "License"), (2, "passport")], ())
+
+
+def test_class_folders_given_one_by_one_keep_their_subfolders(tmp_path):
+    write(tmp_path, {"cats/1.png": 1, "cats/2.png": 2, "cats/more/3.png": 3, "dogs/4.png": 4, "dogs/boxes/4.xml": 0})
+    assert pairs(hkm.read([tmp_path / "cats", tmp_path / "dogs"])) == [
+        (1, "cats"),
+        (2, "cats"),
+        (3, "cats"),
+        (4, "dogs"),
+    ]
+
+
+def test_numbered_splits_are_not_classes(tmp_path):
+    with pytest.raises(hkm.InputError, match="folder per class"):
+        hkm.read(write(tmp_path, {"train2017/1.png": 1, "val2017/1.png": 2}))
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out(tmp_path):
+    data = hkm.read([write(tmp_path / "a", {"Cat/1.png": 1}), write(tmp_path / "b", {"cat/1.png": 2})])
+    assert "'Cat', 'cat' differ only in letter case" in data.notes[0]
+
+
+@pytest.mark.parametrize("name", ["1_5", "1,5", "nan"])
+def test_a_folder_name_that_is_no_plain_number_is_not_an_amount(tmp_path, name):
+    with pytest.raises(hkm.InputError, match=f"one label is '{name}'"):
+        hkm.read(write(tmp_path, {f"{name}/1.png": 1, "2/1.png": 2}), classify=False)
+
+
+def test_a_missing_label_is_named(tmp_path):
+    np.savez(tmp_path / "a.npz", X=np.zeros((3, 8, 8)), y=[0, np.nan, 1])
+    with pytest.raises(hkm.InputError, match="label of item 2 is NaN"):
+        hkm.read(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize(("table", "message"), [("test.csv", "1 file not found"), ("labels.csv", "could be in")])
+def test_a_missing_file_does_not_send_the_list_to_another_split(tmp_path, table, message):
+    write(tmp_path, dict.fromkeys(["train/0.png", "train/1.png", "train/2.png", "test/0.png", "test/1.png"], 0))
+    (tmp_path / table).write_text("file,label\n0.png,x\n1.png,y\n2.png,x\n")
+    with pytest.raises(hkm.InputError, match=message):
+        hkm.read(tmp_path / table)
+
+
+@pytest.mark.parametrize("ids", [("a1", "b2", "c.3"), ("1", "2", "10"), ("001", "002", "010")])
+def test_a_table_of_ids_that_lack_the_extension(tmp_path, ids):
+    write(tmp_path / "images", {f"{ids[0]}.png": 1, f"{ids[1]}.JPG": 2, f"{ids[2]}.png": 3})
+    (tmp_path / "list.csv").write_text("id,breed\n{},x\n{},y\n{},x\n".format(*ids))
+    train = hkm.read(tmp_path / "list.csv")
+    assert pairs(train) == [(1, "x"), (2, "y"), (3, "x")]
+    assert hkm.read(tmp_path / "list.csv", "breed", kind="table").kind == "table"
+    (tmp_path / "new.csv").write_text(f"id\n{ids[2]}\n{ids[0]}\n")
+    assert np.asarray(hkm.read(tmp_path / "new.csv", like=train, labels=False).X)[:, 0, 0, 0].tolist() == [3, 1]
+    write(tmp_path / "images", {f"{ids[0]}.bmp": 9})
+    with pytest.raises(hkm.InputError, match="could be .*png or .*bmp"):
+        hkm.read(tmp_path / "list.csv")
+
+
+def test_the_first_id_is_not_lost_as_a_header(tmp_path):
+    write(tmp_path, {"a.png": 1, "b.png": 2, "c.png": 3})
+    (tmp_path / "list.csv").write_text("a,x\nb,y\nc,z\n")
+    with pytest.raises(hkm.InputError, match="--no-header"):
+        hkm.read(tmp_path / "list.csv")
+    assert pairs(hkm.read(tmp_path / "list.csv", header=False)) == [(1, "x"), (2, "y"), (3, "z")]

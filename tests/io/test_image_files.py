@@ -101,6 +101,11 @@ FORMS = {
     "imagej.tif": (tiff(BANDS.transpose(2, 0, 1), imagej=True), BANDS),
     "page per band.tif": (page_per_band, BANDS),
     "overview.tif": (with_overview, RGB),
+    "page per row.tif": (tiff(BANDS[:, :16], metadata=None), BANDS[:, :16]),
+    "plain pages.tif": (tiff(CUBE[:, :7].T, metadata=None), CUBE[:, :7].swapaxes(0, 1)),
+    "no no-data.tif": (tiff(RGB, extratags=[(42113, "s", 0, "None")]), RGB),
+    "alpha never set.png": (pillow(np.dstack([RGB, 0 * SOLID])), RGB),
+    "blank canvas.png": (pillow(np.dstack([0 * RGB, 0 * SOLID])), SOLID.repeat(3, axis=2)),
 }
 
 
@@ -253,3 +258,26 @@ def test_the_collection_slices_stacks_and_serves_threads(tmp_path):
     pillow(RGB)(tmp_path / "larger.png")
     with pytest.raises(hkm.InputError, match=r"larger.png has \(12, 20, 3\)"):
         np.asarray(hkm.read(tmp_path).X)
+
+
+@pytest.mark.parametrize("share", [0, 0.1])
+def test_a_sparse_stain_that_a_tiff_calls_alpha_is_a_band(tmp_path, share):
+    cells = np.dstack([RGB, np.where(255 * share > GREY, RGB[..., 1:2], 0)])
+    tifffile.imwrite(tmp_path / "a.tif", cells)
+    np.testing.assert_array_equal(only(tmp_path / "a.tif"), cells)
+
+
+def test_a_small_cut_out_in_a_tiff_is_laid_on_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.dstack([RGB, (GREY < 25) * np.uint8(255)]))
+    np.testing.assert_array_equal(only(tmp_path / "a.tif"), np.where(GREY < 25, RGB, 255))
+
+
+def test_channels_last_overrules_pages(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", BANDS, metadata=None)
+    np.testing.assert_array_equal(only(tmp_path / "a.tif", channels_first=False), BANDS)
+
+
+def test_a_heic_photo_named_jpg_is_called_what_it_is(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(40))
+    with pytest.raises(hkm.InputError, match="a.jpg is a HEIC photo"):
+        hkm.read(tmp_path)

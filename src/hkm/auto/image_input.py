@@ -1,13 +1,14 @@
 """Images as users give them, to one size and one scale."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from PIL import Image, ImageOps
 
+from hkm.auto.image_range import Range, fit_range
 from hkm.features.steps import pool_linearly
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
@@ -33,7 +34,7 @@ class Images:
     """One view of an array, a list of arrays, or the files that `hkm.read` found."""
 
     def __init__(self, X: Any) -> None:
-        self.files = hasattr(X, "load")
+        self.files = hasattr(X, "load") and hasattr(X, "names")
         if not self.files and not isinstance(X, list | tuple):
             X = X if hasattr(X, "ndim") and hasattr(X, "dtype") and isinstance(X.dtype, np.dtype) else np.asarray(X)
             if X.ndim not in (3, 4) and not (X.ndim == 1 and X.dtype == object):
@@ -47,6 +48,7 @@ class Images:
         if self.files:
             self.sizes = np.asarray(X.sizes)
         elif getattr(X, "ndim", 1) > 1:
+            _refuse_masked(X, "X")
             self._array(0)
             self.sizes = np.broadcast_to((*X.shape[1:], 1)[:3], (len(X), 3))
         else:
@@ -78,9 +80,8 @@ class Images:
 
     def _array(self, row: int) -> np.ndarray:
         image = self.X[row]
-        if getattr(image, "mode", None) in ("P", "PA", "LA", "RGBA", "CMYK", "YCbCr"):  # one of Pillow's
-            image = image.convert("RGB")
-        image = np.asarray(image)
+        _refuse_masked(image, f"Image {row}")
+        image = np.asarray(_as_shown(image) if isinstance(image, Image.Image) else image)
         if image.ndim not in (2, 3) or image.dtype.kind not in "biuf":
             raise InputError(
                 f"Image {row} must be an array of numbers, (height, width) or (height, width, bands); got "
@@ -90,12 +91,14 @@ class Images:
 
     def _check_sizes(self) -> None:
         height, width, bands = self.sizes.T
-        first = (height <= 4) & (bands > 4) & (width > 4)
-        if first.any() and not self.files:
-            raise InputError(
-                f"Items of shape {tuple(self.sizes[first.argmax()].tolist())} seem to have their channels first. "
-                "Pass channels_first=True."
-            )
+        for wrong, fault in () if self.files else (
+            ((height <= 4) & (width > 4), "first. Pass channels_first=True"),
+            ((width <= 4) & (height > 4), "in the middle. If X has them last, pass channels_first=False"),
+            ((width == bands) & (height != width), "first. Pass channels_first=True, or else swap height and width"),
+        ):  # fmt: skip
+            if (wrong & (bands > 4)).all():
+                shape = tuple(self.sizes[0].tolist())
+                raise InputError(f"Items of shape {shape} seem to have their channels {fault}.")
         for wrong, fault in (
             (self.sizes.min(axis=1) < 1, "is empty"),
             (bands > MAX_BANDS, f"has more than {MAX_BANDS:,} bands, which is the limit"),
@@ -116,36 +119,26 @@ class Images:
         return int(counts.max())
 
 
-@stored
-@dataclass(frozen=True)
-class Range:
-    """The values that the training images had, by which an input of another range is known."""
+def _refuse_masked(images: Any, name: str) -> None:
+    if isinstance(images, np.ma.MaskedArray) and np.ma.is_masked(images):
+        raise InputError(f"{name} has masked pixels. Give them a value first, as with .filled(mean).")
 
-    dtypes: tuple[str, ...]
-    lowest: float
-    peak: float  # the largest magnitude
-    faint_peak: float  # that of an image among the faintest
 
-    def check(self, images: Images, block: Block) -> None:
-        dtype = block.pixels.dtype
-        familiar = dtype.name in self.dtypes and dtype.kind in "biu"
-        for row, image, low, high in () if familiar and dtype.itemsize == 1 else zip(*block):
-            self._check(images.name(row), image, low, high, familiar)
-
-    def _check(self, name: str, image: np.ndarray, low: float, high: float, familiar: bool) -> None:
-        dtype, peak = image.dtype.name, max(-low, high)
-        faint = 0 < peak < min(self.peak / 50, self.faint_peak / 8) or (dtype == "uint8" and self.peak > 1000)
-        bright = peak > 3 * self.peak > 0 and np.mean(np.square(image, dtype=np.float64)) > 9 * self.peak**2
-        signed = self.lowest >= 0 and low < -0.25 * peak and peak > self.faint_peak / 1000
-        if faint or bright or signed:
-            seen = f"{self.lowest:.4g} to {self.peak:.4g} ({', '.join(self.dtypes)})"
-            if familiar:
-                warnings.warn(f"Some images are far outside the training range, {seen}.", stacklevel=2)
-                return
-            raise InputError(
-                f"{name} has values from {low:.4g} to {high:.4g} ({dtype}), but the model was fitted on "
-                f"{seen}. Bring the images to the same range."
-            )
+def _as_shown(image: Image.Image) -> Image.Image:
+    """One of Pillow's images as its file would be read: upright, opaque, and grey or RGB."""
+    image = ImageOps.exif_transpose(image) or image
+    if image.mode[0] in "IF":
+        return image
+    mode = "L" if Image.getmodebase(image.mode) == "L" else "RGB"
+    if not image.has_transparency_data:
+        return image.convert(mode)
+    image, opaque = image.convert("RGBA"), image.convert("RGBA").convert(mode)
+    if not image.getchannel("A").getbbox():
+        return opaque if np.ptp(np.asarray(opaque), axis=(0, 1)).any() else Image.new(mode, image.size, "white")
+    white, black = (
+        Image.alpha_composite(Image.new("RGBA", image.size, ground), image) for ground in ("white", "black")
+    )
+    return (black if np.min(np.asarray(white)) == 255 else white).convert(mode)
 
 
 @stored
@@ -168,17 +161,23 @@ class ImageIntake:
         wrong = (counts != bands) & ~(np.isin(counts, (1, 3)) & (bands in (1, 3)))
         if wrong.any():
             row = int(wrong.argmax())
-            raise InputError(
-                f"{images.name(row)} has {counts[row]} bands, but the model takes {bands}. "
-                "The shape of a batch is (n, height, width, bands); wrap a single image in a list."
-            )
+            hint = "" if images.files else " A batch is (n, height, width, bands); wrap a single image in a list."
+            raise InputError(f"{images.name(row)} has {counts[row]} bands, but the model takes {bands}.{hint}")
+        if not training and getattr(images.X, "ndim", 0) == 3:
+            count, height, width = images.X.shape
+            if (width <= 4 and height / width > 2 * self.size[0] / self.size[1]) or count == bands == 3:
+                raise InputError(
+                    f"X has shape {images.X.shape}, which looks like a single image. Wrap it in a list; "
+                    "if these are grey images, pass list(X)."
+                )
         return Mapped(partial(self._prepare, images, training), np.arange(len(images)), self.shape)
 
     def _prepare(self, images: Images, training: bool, rows: np.ndarray) -> np.ndarray:
         batch, done = np.empty((len(rows), *self.shape), np.float32), 0
         for block in images.blocks(rows, self.size):
             if not training or block.pixels.dtype.name not in self.range.dtypes:
-                self.range.check(images, block)
+                for row, image, low, high in zip(*block):
+                    self.range.check(images.name(row), image, low, high)
             sized, place = _sized(block.pixels, self.size, self.offset), batch[done : done + len(block.rows)]
             np.matmul(sized.reshape(-1, len(self.offset)), self.mixing, out=place.reshape(-1, self.shape[2]))
             done += len(block.rows)
@@ -210,7 +209,7 @@ def fit_intake(images: Images, rows: np.ndarray, size: tuple[int, int], most_ban
     mixing = np.diag(1 / deviation)
     if bands > most_bands:
         mixing = mixing @ np.linalg.eigh(mixing @ covariance @ mixing)[1][:, -most_bands:]
-    seen = _range(images, rows, np.array(dtypes), min(lows), np.array(peaks))
+    seen = fit_range(lambda at: images.name(rows[at]), np.array(dtypes), min(lows), np.array(peaks))
     return ImageIntake(size, offset, mixing.astype(np.float32), seen)
 
 
@@ -237,15 +236,3 @@ def _sized(pixels: np.ndarray, size: tuple[int, int], offset: np.ndarray) -> np.
     centred = np.empty((*pixels.shape[:3], len(offset)), np.float32)
     np.subtract(pixels, offset.astype(np.result_type(pixels, np.float32)), out=centred, casting="unsafe")
     return resize(centred, size)
-
-
-def _range(images: Images, rows: np.ndarray, dtypes: np.ndarray, lowest: float, peaks: np.ndarray) -> Range:
-    by_type = {str(dtype): int(np.argmax(np.where(dtypes == dtype, peaks, -1))) for dtype in np.unique(dtypes)}
-    small, large = (pick(by_type.values(), key=peaks.__getitem__) for pick in (min, max))
-    if 0 < 8 * peaks[small] < peaks[large]:
-        raise InputError(
-            f"The images have different ranges: {images.name(rows[small])} is {dtypes[small]} up to "
-            f"{peaks[small]:.4g}, and {images.name(rows[large])} is {dtypes[large]} up to {peaks[large]:.4g}."
-        )
-    lit = peaks[peaks > 0]
-    return Range(tuple(by_type), lowest, float(peaks.max()), float(np.quantile(lit, 0.05)) if len(lit) else 0.0)

@@ -26,10 +26,12 @@ def full_scale(dtype: np.dtype) -> float:
 
 
 def opaque(pixels: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:
-    """Drop the last band, alpha, by laying the image on white; on black if white would hide all of it."""
+    """Drop the last band, alpha, by laying the image on white; on black if white would hide all that is drawn."""
     colours, white = pixels[..., :-1], full_scale(pixels.dtype)
     if pixels[..., -1].min() >= white:
         return colours
+    if not pixels[..., -1].any():  # a blank canvas, or a screenshot whose alpha was never set
+        return colours if np.ptp(colours, axis=(0, 1)).any() else np.full_like(colours, white)
     alpha = pixels[..., -1:].astype(np.float32) / white
     shown = colours if premultiplied else colours * alpha
     on_white = _as_type(shown + (1 - alpha) * white, pixels.dtype)

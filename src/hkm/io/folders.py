@@ -13,7 +13,7 @@ from hkm.io.recordings import read_recordings
 from hkm.io.sound import SOUND_SUFFIXES
 from hkm.io.tables import TABLE_SUFFIXES
 from hkm.runtime.errors import InputError
-from hkm.runtime.names import listed, tidy
+from hkm.runtime.names import listed, name_key, tidy
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),
@@ -23,19 +23,24 @@ MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *SOUND_SUFFIXES)
 
 _LITTER = re.compile(
     r"(\.|~\$).*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|icon\r|@eadir|\$recycle\.bin|#recycle|lost\+found"
-    r"|system volume information|.*zone\.identifier|(readme|licen[cs]e)(\.txt|\.md)?",
+    r"|system volume information|.*zone\.identifier",
     re.IGNORECASE | re.DOTALL,
 )
-_SPLIT = re.compile(r"(?:.*[ _-])?(train|test|val|eval|dev)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images))?", re.I)
+_PAPERWORK = re.compile(r"(readme|licen[cs]e)(\.txt|\.md)?", re.IGNORECASE)  # as files; such a folder is a class
+_SPLIT = re.compile(
+    r"(?:.*[ _-])?(train|test|val|eval|dev)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images|imgs|split|\d+))?",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
 class Found:
-    """A file, its name for the user, and its class."""
+    """A file, its name for the user, and its class, which with `own_folder` is the folder that the user gave."""
 
     path: str
     name: str
     label: str | None
+    own_folder: bool = False
 
 
 def suffix(name: str | Path) -> str:
@@ -43,7 +48,7 @@ def suffix(name: str | Path) -> str:
 
 
 def read_folders(paths: Sequence[Path], request: Request) -> Data:
-    """Read folders and single files as one collection. Of several flat folders, each is a class."""
+    """Read folders and single files as one collection. Of several folders, each mostly flat one is a class."""
     found = [item for path in paths for item in _beneath(path, alone=len(paths) == 1)]
     kind, wanted = _examples([item.path for item in found], request)
     kept = [item for item in found if suffix(item.path) in wanted]
@@ -58,6 +63,10 @@ def read_folders(paths: Sequence[Path], request: Request) -> Data:
             _check_classes(path, [item for item in labelled if item.path.startswith(os.path.join(path, ""))], request)
         if loose := [item.name for item in kept if item.label is None]:
             request.notes.append(f"Left out {counted(len(loose), 'file')} in no class folder: {listed(loose, most=3)}.")
+        classes = list(dict.fromkeys(item.label for item in labelled))
+        keys = Counter(map(name_key, classes))
+        if not request.fitted and (alike := [label for label in classes if keys[name_key(label)] > 1]):
+            request.notes.append(f"The folders {listed(alike)} differ only in letter case, but are separate classes.")
         kept = labelled
     X = read_examples([item.path for item in kept], kind, request)
     return request.data(X, [item.label for item in labelled] or None, [item.name for item in kept], "file")
@@ -111,7 +120,7 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
     for entry in _entries(folder):
         if entry.is_dir():
             yield from _walk(entry.path, (*parts, entry.name), above | {real})
-        else:
+        elif not _PAPERWORK.fullmatch(entry.name):
             yield entry.path, (*parts, entry.name)
 
 
@@ -119,10 +128,12 @@ def _beneath(path: Path, *, alone: bool) -> list[Found]:
     if not path.is_dir():
         return [Found(str(path), path.as_posix(), None)]
     files = list(_walk(str(path), (), frozenset()))
-    flat = all(len(parts) == 1 for _, parts in files)
-    own = tidy(Path(os.path.abspath(path)).name) if flat and not alone else None
+    examples = [parts for file, parts in files if suffix(file) in MEDIA_SUFFIXES] or [parts for _, parts in files]
     prefix = () if alone else (path.as_posix(),)
-    return [Found(file, "/".join(prefix + parts), tidy(parts[0]) if parts[1:] else own) for file, parts in files]
+    if not alone and 2 * sum(len(parts) == 1 for parts in examples) >= len(examples):
+        own = tidy(Path(os.path.abspath(path)).name)
+        return [Found(file, "/".join(prefix + parts), own, own_folder=True) for file, parts in files]
+    return [Found(file, "/".join(prefix + parts), tidy(parts[0]) if parts[1:] else None) for file, parts in files]
 
 
 def _nothing_in(paths: Sequence[Path], found: list[Found], kind: str | None) -> str:
@@ -136,6 +147,8 @@ def _nothing_in(paths: Sequence[Path], found: list[Found], kind: str | None) -> 
 
 def _check_classes(folder: Path, items: list[Found], request: Request) -> None:
     """Refuse top folders that are not classes: the splits of a data set, a wrapper, or a class with no files."""
+    if items and items[0].own_folder:
+        return
     tops = subfolders(folder)
     splits = {match[1].lower(): top for top in tops if (match := _SPLIT.fullmatch(top.name))}
     if "train" in splits and len(splits) > 1:

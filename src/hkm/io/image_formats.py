@@ -79,6 +79,8 @@ def _decoder(file: IO[bytes], channels_first: bool | None) -> Decoder:
             image = factory(file, "")
             _check_size((image.height, image.width, 1))
             return _DeepPng(image, file) if name == "PNG" and start[24] == 16 else _Picture(image)
+    if start[4:11] in (b"ftyphei", b"ftypmif"):
+        raise InputError("is a HEIC photo, whatever its name, and hkm does not read those. Convert it to JPEG.")
     raise InputError(f"{'is damaged, or not an image that hkm reads' if start else 'is empty'}. Replace or remove it.")
 
 
@@ -97,6 +99,12 @@ def _check_size(shape: tuple[int, int, int]) -> tuple[int, int, int]:
 
 def _orientation(tag: Any) -> int:
     return int(tag) if tag in range(1, 9) else 1
+
+
+def _nodata(tag: str | None) -> float | None:
+    with suppress(ValueError):  # some writers leave the word "None"
+        return float((tag or "").replace(",", "."))
+    return None
 
 
 def _exif_orientation(image: Image.Image) -> int:
@@ -161,8 +169,11 @@ class _Tiff:
         self.stored = (bands, height, width) if self.first else (height, width, bands)
         if others == ["Q"]:  # an array saved as it was, whose axes the file does not name
             self.first = bands_come_first(self.stored) if channels_first is None else channels_first
+        elif others == ["I"] and channels_first is not None:  # plain pages: bands, or the rows of such an array
+            self.first = channels_first
+        elif others == ["I"]:
+            self.first = not bands == height > width
         alpha = page.extrasamples[-1:] in ((_PREMULTIPLIED,), (_STRAIGHT,)) and bands in (2, 4)
-        nodata = page.tags.valueof(_GDAL_NODATA)
         self.header = Header(
             _bands_last_shape(self.stored, self.first),
             _pixel_type(main.dtype),
@@ -170,7 +181,7 @@ class _Tiff:
             alpha,
             premultiplied=alpha and page.extrasamples[-1] == _PREMULTIPLIED,
             alpha_in_doubt=alpha,
-            nodata=float(nodata.replace(",", ".")) if nodata else None,
+            nodata=_nodata(page.tags.valueof(_GDAL_NODATA)),
         )
 
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:

@@ -133,11 +133,12 @@ def join_images(parts: Sequence[ImageFiles]) -> ImageFiles:
 
 
 def _alpha_holds_data(files: list[ImageFile]) -> bool:
-    """TIFF writers mark any fourth band as alpha. True alpha is mostly clear or solid; infrared is not."""
+    """TIFF writers mark any fourth band as alpha. What true alpha shows is mostly solid; infrared or a stain is not."""
     if not all(file.header.alpha_in_doubt for file in files):
         return False
     lasts = (file.stored()[..., -1] for file in files[:: -(-len(files) // _ALPHA_SAMPLES)])
-    return any(np.mean((last != 0) & (last != full_scale(last.dtype))) > 0.5 for last in lasts)
+    counts = [(np.count_nonzero(last), np.count_nonzero(last == full_scale(last.dtype))) for last in lasts]
+    return any(shown > 2 * solid for shown, solid in counts) or not np.any(counts)
 
 
 def _check_alike(files: list[ImageFile]) -> None:

@@ -1,5 +1,7 @@
 """Labels from folder names, arrays and series files: whether they are classes, and which of a model's they name."""
 
+from contextlib import suppress
+from math import isfinite
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ _FEW_CLASSES = 10
 def settled_labels(y: np.ndarray, request: Request) -> np.ndarray:
     """Classes, spelled as the model spells them, or float64 amounts."""
     y = y[:, 0] if y.shape[1:] == (1,) else y
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        item = np.argwhere(~np.isfinite(y))[0, 0] + 1
+        raise InputError(f"The label of item {item:,} is NaN or infinite. Leave out the items that have no label.")
     if request.reading.classify is not False and _is_one_hot(y):
         request.notes.append("The labels are one-hot, so each class is its column's number, from 0.")
         y = y.argmax(axis=1)
@@ -48,18 +53,18 @@ def _holds_classes(y: np.ndarray) -> bool:
 
 
 def _amounts(y: np.ndarray) -> np.ndarray:
-    try:
-        return y.astype(np.float64)
-    except ValueError:
-        word = next(label for label in y.ravel().tolist() if isinstance(_key(label), str))
-        raise InputError(f"Regression needs numbers, but one label is {word!r:.60}.") from None
+    for label in () if y.dtype.kind in "biuf" else dict.fromkeys(y.ravel().tolist()):
+        if isinstance(_key(label), str):
+            raise InputError(f"Regression needs numbers such as 1.5, but one label is {label!r:.60}.")
+    return y.astype(np.float64)
 
 
 def _key(label: Any) -> float | str:
-    try:
-        return float(label)
-    except (TypeError, ValueError):
-        return name_key(label)
+    """Python's float also takes "1_5" for 15, and the word "nan"."""
+    with suppress(TypeError, ValueError):
+        if isfinite(number := float(label)) and "_" not in str(label):
+            return number
+    return name_key(label)
 
 
 def class_positions(classes: np.ndarray, labels: Any) -> list[int | None]:

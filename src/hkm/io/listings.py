@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from hkm.io.data import Request, counted
-from hkm.io.folders import MEDIA_SUFFIXES, subfolders, suffix
+from hkm.io.folders import IMAGE_SUFFIXES, MEDIA_SUFFIXES, subfolders, suffix
 from hkm.io.tables import TABLE_SUFFIXES, Table
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import listed, name_key
@@ -31,6 +31,25 @@ def file_column(table: Table, request: Request) -> str | None:
             measured = len(table.frame.columns) > 3 and request.reading.kind is None and request.root is None
             if not measured or any(_matches(base, sample) for base in _bases(table.path)):
                 return name
+    return _stem_column(table, request)
+
+
+def _stem_column(table: Table, request: Request) -> str | None:
+    """A column of ids that name images but for the extension. A table that could be learned from must ask for it."""
+    asked = request.reading.kind == "image" or request.root is not None
+    if request.reading.kind == "series" or not (asked or len(table.frame.columns) == 2):
+        return None
+    for name, column in table.frame.items():
+        cells = column.dropna()
+        if 2 * cells.nunique() <= len(cells) or (cells.dtype.kind == "f" and (cells % 1 != 0).any()):
+            continue
+        stems = [f"{cell:.0f}" if cells.dtype.kind == "f" else str(cell) for cell in cells.iloc[:5]]
+        for base in [request.root] if request.root else _bases(table.path):
+            if 2 * _matches(base, stems, IMAGE_SUFFIXES) > len(stems):
+                if table.format.header and request.options.header is None and _matches(base, [name], IMAGE_SUFFIXES):
+                    raise InputError(f"The first row of {table.path} names an image, {name!r}. Pass --no-header.")
+                request.notes.append(f"Took {name!r} to name images; --kind table reads the table by itself.")
+                return str(name)
     return None
 
 
@@ -60,31 +79,42 @@ def _bases(table: Path) -> list[Path]:
 def _best_base(table: Path, sample: Sequence[str]) -> Path:
     bases = _bases(table)
     counts = [_matches(base, sample) for base in bases]
-    best = [base for base, count in zip(bases, counts) if count == max(counts)]
-    if best[0] not in bases[:3] and len(best) > 1:
-        raise InputError(f"The files that {table} lists could be in {best[0]} or in {best[1]}. Say which with --root.")
-    return best[0]
+    # The folder with most matches may be another split's, whose files have the same names.
+    likely = [base for base, count in zip(bases, counts) if 2 * count > max(counts)] or bases
+    if likely[0] not in bases[:3] and len(likely) > 1:
+        raise InputError(f"The files that {table} lists could be in {likely[0]} or in {likely[1]}. Give --root.")
+    return likely[0]
 
 
-def _matches(base: Path, names: Sequence[str]) -> int:
+def _matches(base: Path, names: Sequence[str], endings: Sequence[str] = ("",)) -> int:
+    """How many of `names` are files in `base`, with one of `endings`."""
     finder = _Finder(base)
-    return sum(finder.find(name) is not None for name in names)
+    return sum(any(str(path).lower().endswith(tuple(endings)) for path in finder.all(name)) for name in names)
 
 
 class _Finder:
-    """Finds names as other systems write them: with backslashes, in another case, or with accents decomposed."""
+    """Finds names as others write them: with backslashes, in another case, with accents decomposed, or as stems."""
 
     def __init__(self, base: Path) -> None:
         self.base, self.listing = base, cache(_listing)
 
     def find(self, name: str) -> str | None:
-        path = self.base / name.strip().replace("\\", "/")
+        first, *others = self.all(name) or [None]
+        if others:
+            raise InputError(f"{name!r} could be {first} or {others[0]}. List the files with their extensions.")
+        return first
+
+    def all(self, name: str) -> list[str]:
+        path = self.base / os.path.expanduser(name.strip().replace("\\", "/"))
         if os.path.isfile(path):
-            return str(path)
+            return [str(path)]
         found = Path(path.anchor)
         for part in path.parts[bool(path.anchor) :]:
             found /= part if os.path.exists(found / part) else self.listing(found).get(name_key(part), part)
-        return str(found) if os.path.isfile(found) else None
+        if os.path.isfile(found):
+            return [str(found)]
+        beside, stem = self.listing(found.parent), name_key(path.name)
+        return [str(found.parent / beside[stem + ending]) for ending in IMAGE_SUFFIXES if stem + ending in beside]
 
 
 def _listing(folder: Path) -> dict[str, str]:
