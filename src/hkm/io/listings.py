@@ -99,10 +99,9 @@ class _Finder:
         self.base, self.listing = base, cache(_listing)
 
     def find(self, name: str) -> str | None:
-        first, *others = self.all(name) or [None]
-        if others:
-            raise InputError(f"{name!r} could be {first} or {others[0]}. List the files with their extensions.")
-        return first
+        if len(paths := self.all(name)) > 1:
+            raise InputError(f"{name!r} could be {paths[0]} or {paths[1]}. List the files with their extensions.")
+        return paths[0] if paths else None
 
     def all(self, name: str) -> list[str]:
         path = self.base / os.path.expanduser(name.strip().replace("\\", "/"))
