@@ -20,11 +20,14 @@ from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
-from hkm.machines.supervised import Classifier, Regressor, check_weights, seed_of
+from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.labels import check_weights, seed_of
+from hkm.runtime.on_disk import OnDisk, on_disk
+from hkm.runtime.tiles import rows_per_tile, spans
 
 KINDS = ("image", "series", "table")
 
@@ -73,6 +76,7 @@ class _Automatic(TransformerMixin):
         task = self._checked_task(y, len(X), sample_weight, groups)
         recipe, X = _recipe(self.kind_, settings), self._channels_last(X)
         if self.kind_ == "table":  # its left-out rows have no say in its settings, and equal rows recur in new data
+            X = X[:] if isinstance(X, OnDisk) else X
             model = recipe(X, task, settings)
         else:
             model, task = _fit_network(recipe, X, task, settings, self.keep_examples)
@@ -111,20 +115,29 @@ class _Automatic(TransformerMixin):
         axes = 3 if self.kind_ == "image" else 2
         if isinstance(X, list | tuple) or X.dtype == object:
             return [np.moveaxis(np.asarray(item), 0, -1) if np.ndim(item) == axes else item for item in X]
-        return np.moveaxis(X, 1, -1) if X.ndim == axes + 1 else X
+        if X.ndim != axes + 1:
+            return X
+        return X.channels_last() if isinstance(X, OnDisk) else np.moveaxis(X, 1, -1)
 
-    def _inputs(self, X: Any) -> Any:
+    def _inputs(self, X: Any, *, lazy: bool = False) -> Any:
         check_is_fitted(self, "model_")
-        return self._channels_last(_as_batch(X))
+        X = self._channels_last(_as_batch(X))
+        return X[:] if isinstance(X, OnDisk) and self.kind_ == "table" and not lazy else X
+
+    def _in_parts(self, method: str, X: Any) -> np.ndarray:
+        """A method of the model. Networks read a tile at a time by themselves; a table on disk is cut up here."""
+        X = self._inputs(X, lazy=True)
+        if not (isinstance(X, OnDisk) and self.kind_ == "table" and len(X)):
+            return getattr(self.model_, method)(X)
+        parts = spans(len(X), rows_per_tile(32 * X[0].size, ideal_bytes=64e6, most=1 << 17))
+        return np.concatenate([getattr(self.model_, method)(X[span]) for span in parts])
 
     def _model_scores(self, X: Any) -> np.ndarray:
-        X = self._inputs(X)
-        return self.model_.scores(X)
+        return self._in_parts("scores", X)
 
     def transform(self, X: Any) -> np.ndarray:
         """The learned representation (n, features), in which the model compares inputs."""
-        X = self._inputs(X)
-        return self.model_.features(X)
+        return self._in_parts("features", X)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Names for the columns of `transform`: "hkm0", "hkm1" and so on."""
@@ -276,6 +289,7 @@ def _as_batch(X: Any) -> Any:
         raise InputError(f"X is a path. Open it first: data = hkm.read({str(X)!r}), then pass data.X.")
     if isinstance(X, list | tuple) or hasattr(X, "load") or hasattr(X, "columns"):
         return X
+    X = on_disk(X)
     X = X if isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "iloc") else np.asarray(X)
     if X.ndim == 0:
         raise InputError(f"X must hold one item per example; got {X!r:.80}.")

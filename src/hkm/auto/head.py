@@ -13,8 +13,9 @@ from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
+from hkm.runtime.resources import check_room
 from hkm.runtime.source import Mapped, Source
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
+from hkm.runtime.tiles import map_tiles, rows_per_batch, rows_per_tile, spans, stack_tiles
 
 GAMMAS = (0.0, 0.1, 0.3)  # of exp(-gamma r²) at unit total variance; 0 stands for the linear head
 GRAM_MOST = 12_000  # examples; with more the head is linear, their features are streamed, and only a sample is kept
@@ -54,13 +55,13 @@ class Head:
         shape, width = (len(features), len(self.solution.intercept)), features.shape[1]
         # A tile pays for turning all the kept bytes into floats, which counts once there are many.
         most = int(np.clip(len(self.solution.coef) // 8, 128, 512)) if self.gamma else 32
-        rows = rows_per_tile(4 * width, ideal_bytes=64e6, most=most)
+        rows = rows_per_batch(4 * width, ideal_bytes=64e6, most=most)
         scratch = 8 * rows * width + ((4 * CHUNK + 24 * rows) * len(self.solution.coef) if self.gamma else 0)
 
         def work(span: slice) -> np.ndarray:
             return self.scaled_scores(self.scaler(features[span]))
 
-        return stack_tiles(work, shape, rows, dtype=np.float64, label=label, tile_bytes=scratch)
+        return stack_tiles(work, shape, rows, dtype=np.float64, label=label, tile_bytes=scratch, portable=True)
 
     def scaled_scores(self, rows: np.ndarray) -> np.ndarray:
         """Estimates for a few standardised rows, on the calling thread."""
@@ -99,10 +100,11 @@ def fit_head(
 ) -> Head:
     """The best head of `gammas`, by left-out loss. `features` computes its rows on the calling thread."""
     count, width = features.shape
-    rows = rows_per_tile(4 * width, most=16)
+    check_head_room(task, width)
+    rows = rows_per_batch(4 * width, most=16)
 
     def read(source: Source, dtype: type) -> np.ndarray:
-        return stack_tiles(source.__getitem__, source.shape, rows, dtype=dtype, label="Features")
+        return stack_tiles(source.__getitem__, source.shape, rows, dtype=dtype, label="Features", portable=True)
 
     def read_bytes(chosen: np.ndarray) -> np.ndarray:
         return read(Mapped(lambda some: scaler.to_bytes(features[some]), chosen, (width,)), np.int8)
@@ -127,6 +129,13 @@ def fit_head(
     if count <= HELD_GRAM_MOST:
         vars(head)["gram"] = gram
     return head
+
+
+def check_head_room(task: Task, width: float) -> None:
+    """Refuse a head on about `width` features if it cannot keep to the memory budget."""
+    count = len(task)
+    matrices = 5.5 * width**2 if count > GRAM_MOST else 1.2 * count * width + 14 * count**2
+    check_room(f"A model of {count:,} examples", matrices + 4 * task.targets.nbytes, "lower the effort")
 
 
 def sample_rows(task: Task, count: int, seed: int) -> np.ndarray:

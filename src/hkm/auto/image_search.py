@@ -26,8 +26,8 @@ GRIDS = (1, 2, 3, 4, 6)
 SYMMETRIES = (None, "flip", "flips", "c4", "d4")
 
 # A coarse grid gains more than a fine one from the many templates of the final network, so the coarsest is taken
-# whose loss with a few is within this share of the best.
-_COARSE_CREDIT = 0.1
+# whose loss with a few is within its share of the best.
+_CREDITS = (0.2, 0.1, 0.1, 0.1, 0.1)
 
 
 @dataclass
@@ -61,15 +61,16 @@ class Search:
             candidates = SYMMETRIES if square else SYMMETRIES[:3]
             losses, scores = zip(*map_tiles(judge, candidates))
             self.symmetry_scores = {group or "none": score for group, score in zip(candidates, scores)}
-            symmetry = candidates[_clear_winner(np.array(losses))]  # a wrong symmetry costs more than a missed one
+            # A wrong symmetry costs more than a missed one, and all but the left-right flip are seldom right.
+            gains, errors = _gains(np.array(losses))
+            believed = gains >= errors * [group not in (None, "flip") for group in candidates]
+            symmetry = candidates[int(np.argmax(np.where(believed, gains, -np.inf)))]
 
         by_row = np.array(list(map_tiles(lambda grid: probe(gram(symmetry, grid), self.task), GRIDS)))
         best = by_row[by_row.mean(axis=1).argmin()]
-        excess = by_row - best
-        allowed = np.maximum(_COARSE_CREDIT * best.mean(), excess.std(axis=1) / np.sqrt(len(best))) * (
-            not self.few_columns
-        )
-        return symmetry, GRIDS[int(np.argmax(excess.mean(axis=1) <= allowed))]
+        gains, errors = _gains(by_row, best)
+        allowed = 0 if self.few_columns else np.maximum(np.array(_CREDITS) * best.mean(), errors)
+        return symmetry, GRIDS[int(np.argmax(gains + allowed >= 0))]
 
     def size_and_patch(self, sizes: Sequence[Size], group: str | Group | None, grid: int) -> tuple[Size, int]:
         """The first of `sizes`, and the usual patch for the grid, stay unless another is clearly better."""
@@ -78,7 +79,7 @@ class Search:
             if len(options) == 1:
                 return options[0]
             losses = np.array(list(map_tiles(lambda each: probe(each, self.task), [gram(one) for one in options])))
-            return options[_clear_winner(losses)]
+            return options[int(np.argmax(np.subtract(*_gains(losses))))]
 
         @cache
         def gram(size: Size, block: Block) -> np.ndarray:
@@ -101,10 +102,10 @@ class Search:
         return plan_orbits(network, shape).map(images)
 
 
-def _clear_winner(losses: np.ndarray) -> int:
-    """The option (a row of `losses`) that gains most on the first, after a standard error is taken off."""
-    gains = losses[0] - losses
-    return int(np.argmax(gains.mean(axis=1) - gains.std(axis=1) / np.sqrt(gains.shape[1])))
+def _gains(losses: np.ndarray, against: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Each option's (row's) mean gain, by default on the first, and its standard error."""
+    gains = (losses[0] if against is None else against) - losses
+    return gains.mean(axis=1), gains.std(axis=1) / np.sqrt(gains.shape[1])
 
 
 def _members(group: str | Group | None, largest: str | Group | None) -> slice | list[int]:

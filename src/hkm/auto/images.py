@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.image_blocks import design, patch_sizes
 from hkm.auto.image_input import MAX_BANDS, ImageIntake, Images, fit_intake
-from hkm.auto.image_search import Search, Size
+from hkm.auto.image_search import GRIDS, Search, Size
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
 from hkm.features.fitting import fit_network
@@ -24,8 +24,9 @@ from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.progress import stage
+from hkm.runtime.resources import current
 from hkm.runtime.source import Mapped, Source
-from hkm.runtime.tiles import rows_per_tile, stack_tiles
+from hkm.runtime.tiles import stack_tiles
 
 LEAST_SIDE, USUAL_SIDE, MOST_SIDE = 16, 64, 128
 MOST_BANDS = 16
@@ -44,7 +45,7 @@ class Effort:
 
 _EFFORTS = {
     "low": Effort(2.4e7, 7000, 5e7, 4096, 300, 32, 0),
-    "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 32, 1),
+    "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 64, 1),
     "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 64, 2),
 }
 
@@ -111,6 +112,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
     streamed = len(task) > GRAM_MOST
     columns = effort.streamed_columns if streamed else min(effort.columns, effort.cells / len(task))
+    if given is None:
+        check_head_room(task, columns)
     sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
@@ -120,7 +123,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     coarse = sizes[-1]
     sizes = sizes if effort.depth else sizes[:1]
     intake = fit_intake(images, rows, max(sizes), MOST_BANDS)
-    rows = sample_rows(task, min(len(rows), rows_per_tile(prod(intake.shape) / 2, ideal_bytes=np.inf)), settings.seed)
+    probe_bytes = 4 * (prod(intake.shape) + 16 * effort.probe_width * sum(grid**2 for grid in GRIDS))
+    rows = sample_rows(task, min(len(rows), max(2, current().memory // (3 * probe_bytes))), settings.seed)
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
     search = Search(sample, task[rows], effort.probe_width, rng, streamed)

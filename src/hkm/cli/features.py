@@ -1,14 +1,14 @@
 """`hkm features`."""
 
+from itertools import chain
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from hkm.cli.inputs import Reader, check_output, inputs_for, load_automatic, reads_data
+from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, reads_data
 from hkm.cli.options import DataPaths, ModelPath
 from hkm.cli.predict import identities
-from hkm.runtime.atomic import replacing
 from hkm.runtime.errors import InputError
 
 
@@ -23,9 +23,7 @@ def features(
     ] = None,
 ) -> None:
     """Write the model's representation of each file, row or window, for other tools."""
-    import numpy as np
-
-    from hkm.io.writing import write_csv
+    from hkm.io.writing import write_csv, write_rows
 
     form = "" if output is None else output.suffix.lower()
     if output is not None:
@@ -34,15 +32,12 @@ def features(
         check_output(output, [model, *data])
     estimator = load_automatic(model, "hkm features")
     items = read(data, like=estimator, labels=False)
-    with inputs_for(estimator, items) as X:
-        rows = np.asarray(estimator.transform(X), np.float32)
-    titles, cells = zip(*identities(items))
-    if output is None or form not in (".npy", ".npz"):
-        lines = ((*who, *(float(f"{number:.6g}") for number in row.tolist())) for *who, row in zip(*cells, rows))
-        write_csv(output, [*titles, *estimator.get_feature_names_out()], lines)
-        return
-    with replacing(output) as draft, draft.open("wb") as file:
-        if form == ".npy":
-            np.save(file, rows)
+    names, (titles, cells) = estimator.get_feature_names_out(), zip(*identities(items))
+    with in_batches(estimator, items, estimator.transform, "Features", result_bytes=8 * len(names)) as batches:
+        if output is None or form not in (".npy", ".npz"):
+            rows = chain.from_iterable(chain([next(batches)], batches))
+            lines = ((*who, *(float(f"{number:.6g}") for number in row.tolist())) for *who, row in zip(*cells, rows))
+            write_csv(output, [*titles, *names], lines)
         else:
-            np.savez(file, X=rows, names=np.array(items.names), **dict(zip(titles[1:], cells[1:])))
+            beside = {"names": items.names, **dict(zip(titles[1:], cells[1:]))} if form == ".npz" else None
+            write_rows(output, (len(items.names), len(names)), batches, beside)

@@ -3,14 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from math import inf, prod
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import hkm
-from hkm.cli.options import DayFirst, Decimal, Encoding, Header, KeepNa, Memory, Sheet, Threads
+from hkm.cli.options import DayFirst, Decimal, Device, Encoding, Header, KeepNa, Memory, Scheduler, Sheet, Threads
 from hkm.cli.terminal import say, working
 from hkm.runtime.atomic import check_writable
 from hkm.runtime.errors import InputError
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from hkm.io.data import Data
 
 Reader = Callable[..., "Data"]
+
+_BATCH_ROWS = {"image": 4096, "series": 4096, "table": 65_536}
 
 
 def _shared_options(
@@ -49,6 +53,8 @@ def _shared_options(
     sheet: Sheet = None,
     threads: Threads = None,
     memory: Memory = None,
+    device: Device = None,
+    scheduler: Scheduler = None,
 ) -> None: ...
 
 
@@ -61,7 +67,9 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     _, *own = inspect.signature(command).parameters.values()
 
     @functools.wraps(command)
-    def run(threads: int | None, memory: str | None, **arguments: Any) -> None:
+    def run(
+        threads: int | None, memory: str | None, device: str | None, scheduler: str | None, **arguments: Any
+    ) -> None:
         how = {name: arguments.pop(name) for name in shared if name in arguments}
 
         def read(paths: Sequence[Path], *, quiet: bool = False, text: Sequence[str] = (), **more: Any) -> "Data":
@@ -70,7 +78,7 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
                 say(note)
             return data
 
-        with working(threads, memory):
+        with working(threads, memory, device, scheduler):
             command(read, **arguments)
 
     parameters = [*own, *shared.values()]
@@ -114,6 +122,36 @@ def need_labels(data: "Data", paths: Sequence[Path]) -> None:
         f"{paths[0]} has no labels. Give a folder with a subfolder per class, a CSV of file names and labels, "
         "an .npz with X and y, or X.npy followed by y.npy."
     )
+
+
+@contextmanager
+def in_batches(
+    model: Any, data: "Data", work: Callable[[Any], Any], label: str, *, result_bytes: int = 0
+) -> Iterator[Iterator[Any]]:
+    """Yield `work(X)` for one batch of the inputs after another, so that each result can be written and forgotten."""
+    from hkm.runtime.on_disk import on_disk
+    from hkm.runtime.progress import stage
+    from hkm.runtime.source import take
+    from hkm.runtime.tiles import rows_per_tile, spans
+
+    X = on_disk(data.X)
+    item_bytes = 4 * prod(X.shape[1:]) if hasattr(X, "dtype") else 0
+    size = rows_per_tile(item_bytes + result_bytes, ideal_bytes=inf, most=_BATCH_ROWS[data.kind])
+
+    def results(advance: Callable[[float], None]) -> Iterator[Any]:
+        for span in spans(len(X), size) or [slice(0, 0)]:
+            try:
+                with inputs_for(model, replace(data, X=take(X, span))) as batch:
+                    result = work(batch)
+            except InputError as error:
+                if not span.start or hasattr(X, "load"):
+                    raise
+                raise InputError(f"Counting from item {span.start:,}: {error}") from None
+            advance(span.stop - span.start)
+            yield result
+
+    with nullcontext(lambda amount: None) if len(X) <= size else stage(label, len(X)) as advance:
+        yield results(advance)
 
 
 @contextmanager

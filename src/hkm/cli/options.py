@@ -10,6 +10,8 @@ DataPaths = Annotated[list[Path], Argument(metavar="DATA", help="Folders or file
 
 Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Budget for working arrays, such as 2GB.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. [default: cpu]")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers then do the work.")]
 Effort = Annotated[str, Option(metavar="LEVEL", help="low, medium or high.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="The encoding of text files, such as cp1252.")]

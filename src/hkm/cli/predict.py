@@ -1,11 +1,12 @@
 """`hkm predict`."""
 
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hkm.cli.inputs import Reader, check_output, inputs_for, load_automatic, load_predictor, reads_data
+from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, load_predictor, reads_data
 from hkm.cli.options import DataPaths, ModelPath
 from hkm.runtime.errors import InputError
 
@@ -45,14 +46,18 @@ def predict(
     if proba and not hasattr(estimator, "predict_proba"):
         raise InputError(f"--proba gives the probabilities of classes, but {model} predicts amounts.")
     items = read(data, like=estimator, labels=False)
-    with inputs_for(estimator, items) as X:
+
+    def answers(X: Any) -> Columns:
         unlike = [("novelty", estimator.novelty(X).round(2).tolist())] if novelty else []
         if hasattr(estimator, "classes_"):
-            answers = _classes(estimator, X, proba, coverage, per_class)
-        else:
-            answers = _amounts(estimator, X, coverage)
-    columns = [*identities(items), *answers, *unlike]
-    write_csv(output, [title for title, _ in columns], zip(*(cells for _, cells in columns)))
+            return [*_classes(estimator, X, proba, coverage, per_class), *unlike]
+        return [*_amounts(estimator, X, coverage), *unlike]
+
+    with in_batches(estimator, items, answers, "Predicting") as batches:
+        first = next(batches)
+        titles, names = zip(*identities(items))
+        rows = (row for columns in chain([first], batches) for row in zip(*(cells for _, cells in columns)))
+        write_csv(output, [*titles, *(title for title, _ in first)], (who + row for who, row in zip(zip(*names), rows)))
 
 
 def identities(data: "Data") -> Columns:

@@ -6,20 +6,30 @@ import os
 import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
 import typer
 
 from hkm.runtime.errors import InputError
-from hkm.runtime.resources import Resources, resources
+from hkm.runtime.resources import resources
 
 MISTAKE, FAILURE, INTERRUPTED, PIPE_CLOSED = 2, 1, 130, 141
 
 
-def working(threads: int | None, memory: str | None) -> AbstractContextManager[Resources]:
+@contextmanager
+def working(
+    threads: int | None, memory: str | None, device: str | None = None, scheduler: str | None = None
+) -> Iterator[None]:
     """The resources of a command, with progress bars if someone is watching."""
-    return resources(threads=threads, memory=memory, progress=sys.stderr.isatty())
+    with ExitStack() as stack:
+        client = None
+        if scheduler is not None:
+            from hkm.runtime.cluster import connected
+
+            client = stack.enter_context(connected(scheduler))
+        with resources(threads=threads, memory=memory, progress=sys.stderr.isatty(), device=device, client=client):
+            yield
 
 
 def say(message: str) -> None:

@@ -7,9 +7,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from hkm.density.bandwidths import column_deviations, effective_count
 from hkm.density.base import Density
-from hkm.machines.supervised import seed_of
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count
+from hkm.runtime.labels import seed_of
 from hkm.runtime.values import frozen_array
 
 _FURTHEST_CELL = 2.0**52

@@ -14,9 +14,9 @@ from hkm.density.codebook import expand, learn
 from hkm.features.kmeans import nearest
 from hkm.kernels.distances import squared_distances
 from hkm.layers.network import check_shape
-from hkm.machines.supervised import seed_of
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count, check_number
+from hkm.runtime.labels import seed_of
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TRAINING_ROWS = 1 << 16

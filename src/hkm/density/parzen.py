@@ -15,9 +15,9 @@ from hkm.density.grid import ParzenGrid
 from hkm.density.neighbors import Search
 from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
-from hkm.machines.supervised import seed_of
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+from hkm.runtime.labels import seed_of
 
 _NEGLIGIBLE = 25.0  # nats below a sum, at which a mirror image adds nothing
 

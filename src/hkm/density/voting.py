@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
 from hkm.density.base import check_item_shape, items
 from hkm.kernels.base import check_kernel
-from hkm.machines.supervised import _class_factors, encode_labels
 from hkm.runtime.errors import InputError
+from hkm.runtime.labels import class_factors, encode_labels
 
 _TIE = 1e-11
 
@@ -40,7 +40,7 @@ class Voter(ClassifierMixin, BaseEstimator):
         _, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
         votes = self._prior_factors(counts)
         if self.class_weight is not None:
-            votes = votes * _class_factors(self.class_weight, self.classes_, counts)
+            votes = votes * class_factors(self.class_weight, self.classes_, counts)
         if not votes.any():
             raise InputError("priors and class_weight leave every class with a weight of zero.")
         self.kernel_ = None if self.kernel is None else clone(check_kernel(self.kernel))

@@ -1,11 +1,15 @@
-"""CSV output that programs read plainly and in which spreadsheets find no formula."""
+"""Results written as they come: arrays, and CSV in which spreadsheets find no formula."""
 
 import csv
 import os
 import re
 import sys
+import zipfile
 from collections.abc import Iterable, Sequence
-from typing import TextIO
+from contextlib import ExitStack
+from typing import Any, TextIO
+
+import numpy as np
 
 from hkm.runtime.atomic import replacing
 
@@ -20,6 +24,23 @@ def write_csv(path: str | os.PathLike[str] | None, header: Sequence[str], rows: 
         return
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         _write(file, header, rows)
+
+
+def write_rows(
+    path: str | os.PathLike[str], shape: tuple[int, int], batches: Iterable[np.ndarray], beside: dict[str, Any] | None
+) -> None:
+    """Write float32 rows as they come: to a .npy or, with arrays to go `beside` them, as X of an .npz."""
+    with replacing(path) as draft, ExitStack() as stack:
+        file: Any = stack.enter_context(draft.open("wb"))
+        if beside is not None:
+            archive = stack.enter_context(zipfile.ZipFile(file, "w"))
+            for name, array in beside.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)
+            file = stack.enter_context(archive.open("X.npy", "w", force_zip64=True))
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for batch in batches:
+            file.write(np.asarray(batch, "<f4").tobytes())
 
 
 def _write(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

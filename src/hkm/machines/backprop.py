@@ -12,10 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from hkm.layers import Dense, Network, Relu, Sigmoid, Tanh
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
 from hkm.machines.backprop_training import SCHEDULES, Examples, Plan, train
-from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+from hkm.runtime.labels import seed_of
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID}

@@ -17,11 +17,12 @@ from hkm.machines.bases import BASES, BasisKernel
 from hkm.machines.objective import Objective, Parameters, project
 from hkm.machines.ridge import check_alpha, check_centers, counted_rows, ridge_from_kernel
 from hkm.machines.solution import kernel_scores
-from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+from hkm.runtime.labels import seed_of
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import check_room
 

@@ -11,10 +11,11 @@ from hkm.kernels.distances import median_distance
 from hkm.kernels.elementary import Gaussian, Linear
 from hkm.machines.ridge import check_alpha, ridge_from_features, ridge_from_gram, ridge_from_kernel
 from hkm.machines.solution import Solution, kernel_scores, linear_scores
-from hkm.machines.supervised import Classifier, Regressor, seed_of
+from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.labels import seed_of
 
 _FLOATS = (np.float64, np.float32)
 _LEAST_SINGLE = 1e-4  # of the kernel's diagonal: a smaller penalty is lost in float32's rounding

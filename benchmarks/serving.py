@@ -1,0 +1,51 @@
+"""File size, loading, and the latency of one prediction on one thread.
+
+python benchmarks/serving.py DATA
+
+It uses EuroSAT (see datasets.py), series/GunPoint.npz from the UCR archive (Dau et al. 2019) and
+tables/satellite.npz (Srinivasan 1993).
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from datasets import image_set, npz
+
+import hkm
+
+
+def milliseconds(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return 1000 * (time.perf_counter() - start)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    data = parser.parse_args().data
+    images = image_set(data, "eurosat")
+    print("| Model | File, MB | Load, ms | First call, ms | One item, ms | Per item of 100, ms |\n" + "|---" * 6 + "|")
+    for name, (X, y, X_test, _), options in (
+        ("EuroSAT", images, {}),
+        ("EuroSAT, low effort, no examples", images, {"effort": "low", "keep_examples": False}),
+        ("GunPoint", npz(data / "series/GunPoint.npz"), {"kind": "series", "channels_first": True}),
+        ("satellite", npz(data / "tables/satellite.npz"), {}),
+    ):
+        with tempfile.TemporaryDirectory() as folder:
+            hkm.save(hkm.HKMClassifier(**options).fit(X, y), path := Path(folder) / "model.hkm")
+            model, size, load = hkm.load(path), path.stat().st_size, milliseconds(hkm.load, path)
+        with hkm.resources(threads=1):
+            first, *later = (milliseconds(model.predict_proba, X_test[row : row + 1]) for row in range(31))
+            batch = milliseconds(model.predict_proba, X_test[:100]) / 100
+        print(
+            f"| {name} | {size / 1e6:.1f} | {load:.0f} | {first:.0f} | {np.median(later):.1f} | {batch:.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

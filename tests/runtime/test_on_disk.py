@@ -1,0 +1,97 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import hkm
+from hkm.layers import Conv, GlobalPool, Network, Relu
+from hkm.runtime.on_disk import OnDisk, on_disk
+
+X = np.random.default_rng(0).integers(256, size=(40, 3, 16, 16), dtype=np.uint8)
+Y = np.arange(40) % 2
+
+
+class Counted:
+    """A chunked array that notes how many rows each read takes."""
+
+    def __init__(self, array, rows):
+        self.array, self.shape, self.dtype, self.chunks, self.reads = array, array.shape, array.dtype, (rows,), []
+
+    def __getitem__(self, span):
+        self.reads.append(len(self.array[span]))
+        return self.array[span]
+
+
+@pytest.fixture(params=["memmap", "zarr", "dask"])
+def store(request, tmp_path):
+    def stored(array):
+        if request.param == "memmap":
+            np.save(tmp_path / "x.npy", array)
+            return np.load(tmp_path / "x.npy", mmap_mode="r")
+        if request.param == "dask":
+            return pytest.importorskip("dask.array").from_array(array, chunks=7)
+        return pytest.importorskip("zarr").create_array(tmp_path / "x.zarr", data=array, chunks=(7, *array.shape[1:]))
+
+    return stored
+
+
+@pytest.mark.parametrize("rows", [3, -1, slice(5, 30), slice(0, 0), [39, 0, 7, 7, 20], Y == 1], ids=range(6))
+def test_indexing_is_numpys(store, rows):
+    source = on_disk(store(X))
+    assert isinstance(source, OnDisk)
+    np.testing.assert_array_equal(source[rows], X[rows])
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(source.channels_last()))[rows], np.moveaxis(X, 1, -1)[rows])
+
+
+def test_a_view_of_a_memory_map_travels_as_its_name(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    pickled = pickle.dumps(on_disk(np.load(tmp_path / "x.npy", mmap_mode="r")[5::2, 1]))
+    assert len(pickled) < 1000
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(pickle.loads(pickled))), X[5::2, 1])
+
+
+@pytest.mark.parametrize(
+    ("kind", "items"), [("image", X), ("series", X[:, :, 0]), ("series", X[:, 0, 0]), ("table", X[:, 0, 0])]
+)
+def test_models_are_those_of_the_array(store, kind, items):
+    stored, model = store(items), hkm.HKMClassifier(kind=kind, effort="low", symmetry=None, channels_first=True)
+    expected = model.fit(items, Y).decision_function(items), model.transform(items)
+    np.testing.assert_allclose(model.fit(stored, Y).decision_function(stored), expected[0], atol=1e-4)
+    np.testing.assert_allclose(model.transform(stored), expected[1], atol=1e-4)
+
+
+def test_each_chunk_is_read_once_and_none_is_the_whole():
+    images = np.random.default_rng(0).normal(size=(900, 32, 32, 1)).astype(np.float32)
+    features = hkm.NetworkFeatures(Network([Conv(3), Relu(), GlobalPool()]), width=4).fit(images)
+    np.testing.assert_array_equal(features.transform(counted := Counted(images, 300)), features.transform(images))
+    assert counted.reads == [300] * 3
+
+
+def test_nan_on_disk_is_refused(store):
+    images = np.float32(X[:, 0, :, :, None])
+    images[33, 2, 2] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        hkm.NetworkFeatures(Network([Conv(3)]), width=2).fit_transform(store(images))
+
+
+def test_zarr_stores_are_read(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    group = zarr.open_group(tmp_path / "set.zarr", mode="w")
+    group["images"], group["labels"] = X, np.array(["a", "bc"], np.dtypes.StringDType())[Y]
+    np.save(tmp_path / "y.npy", Y)
+    zarr.save(tmp_path / "x.zarr", X)
+    for paths, labels in ((["set.zarr"], np.array(["a", "bc"])[Y]), (["x.zarr", "y.npy"], Y)):
+        data = hkm.read([tmp_path / path for path in paths])
+        assert isinstance(data.X, OnDisk)
+        np.testing.assert_array_equal(data.X, np.moveaxis(X, 1, -1))
+        np.testing.assert_array_equal(data.y, labels)
+    (tmp_path / "empty.zarr").mkdir()
+    with pytest.raises(hkm.InputError, match="not a Zarr store"):
+        hkm.read(tmp_path / "empty.zarr")
+
+
+def test_a_fit_that_cannot_keep_the_budget_is_refused_before_any_image_is_read():
+    counted = Counted(np.broadcast_to(X[0, 0], (20_000, 16, 16)), 100)
+    with hkm.resources(memory="200MB"), pytest.raises(hkm.InputError, match=r"needs about 1\.\d GB.*200\.0 MB"):
+        hkm.HKMClassifier().fit(counted, np.arange(20_000) % 2)
+    assert len(counted.reads) == 1  # for the type of its items
