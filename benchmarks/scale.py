@@ -124,9 +124,8 @@ def dask(data, path):
     print(f"Two threads: {pairs / seconds:.0f} pairs/s. Two Dask workers: {pairs / remote_seconds:.0f} pairs/s")
     print(f"{seconds / remote_seconds:.0%} of the rate; largest difference {np.abs(local - remote).max():.1g}")
     print(f"A tile is {side}x{side} pairs, {side**2 * 2 * remote_seconds / pairs:.2f} s and {4 * side**2} bytes back")
-    print(
-        f"An input is {prepared.prepared.parts[0].nbytes} bytes with its variances; an empty task takes {task_ms:.1f} ms"
-    )
+    size = prepared.prepared.parts[0].nbytes
+    print(f"An input is {size} bytes with its variances; an empty task takes {task_ms:.1f} ms")
 
 
 def main():

@@ -240,3 +240,34 @@ def test_a_closed_pipe_ends_the_command_quietly(images):
     result = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE)
     os.close(writing_end)
     assert (result.returncode, result.stderr) == (141, b"")
+
+
+def test_like_learns_and_remembers_the_new_target(images, tmp_path):
+    files = sorted((images / "train").glob("*/*.png"))
+    ages = [len(file.parent.name) + 0.5 for file in files]
+    pd.DataFrame({"file": files, "mass": np.linspace(900, 999, 30), "age": ages}).to_csv(
+        tmp_path / "l.csv", index=False
+    )
+    common = ["fit", tmp_path / "l.csv", "--effort", "low", "--regress"]
+    run(*common, "--target", "mass", "-o", tmp_path / "mass.hkm")
+    run(*common, "--target", "age", "--like", tmp_path / "mass.hkm", "-o", tmp_path / "age.hkm")
+    assert json.loads(run("evaluate", tmp_path / "age.hkm", tmp_path / "l.csv", "--json").stdout)["r2"] > 0.8
+
+
+def test_flat_rows_are_not_one_image(images, tmp_path):
+    np.savez(tmp_path / "flat.npz", X=np.zeros((40, 256), np.uint8))
+    assert "(40, 256)" in refusal("predict", images / "model.hkm", tmp_path / "flat.npz")
+
+
+def test_an_output_cannot_replace_a_training_image(images):
+    assert "reads that file" in refusal("fit", images / "train", "-o", images / "train/fine/0.png")
+
+
+def test_a_model_from_python_remembers_how_its_files_were_read(images):
+    data = hkm.read(images / "train", nodata=128)
+    model = hkm.HKMClassifier(effort="low").fit(data.X[::2], data.y[::2])
+    later = hkm.read(images / "train", like=model).X
+    np.testing.assert_array_equal(later, data.X)
+    assert (np.asarray(later) != np.asarray(hkm.read(images / "train").X)).any()
+    with pytest.raises(hkm.InputError, match="Unpack it"):
+        model.predict(data)

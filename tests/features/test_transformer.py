@@ -52,6 +52,13 @@ def test_zca_whitens():
     np.testing.assert_allclose(white.T @ rows, rows.T @ white, atol=1e-6)  # the root is the symmetric one
 
 
+def test_channels_first_is_refused_until_it_is_confirmed():
+    network, first = Network([Conv(1), Flatten()]), np.moveaxis(X, -1, 1)
+    with pytest.raises(hkm.InputError, match="channels first"):
+        hkm.NetworkFeatures(network).fit(first)
+    assert hkm.NetworkFeatures(network, width=1, input_shape=(3, 10, 10)).fit_transform(first).shape == (70, 30)
+
+
 def test_another_shape_is_refused():
     with pytest.raises(ValueError, match="10"):
         hkm.NetworkFeatures(NETWORK, width=8).fit(X).transform(X[:, :8, :8])

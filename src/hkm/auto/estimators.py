@@ -83,8 +83,10 @@ class _Automatic(TransformerMixin):
         self.model_, self.n_examples_ = model, len(task)
         self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
         self.example_names_ = tuple(X.names) if hasattr(X, "load") and self.keep_examples else None
-        for name in ("n_features_in_", "feature_names_in_"):
+        for name in ("n_features_in_", "feature_names_in_", "reading_"):
             vars(self).pop(name, None)
+        if self.kind_ == "image" and getattr(X, "reading", None) is not None:  # later files are read as these were
+            self.reading_ = replace(X.reading, classify=task.classify)
         if self.kind_ == "table":
             self.n_features_in_ = model.n_features_in
             if model.feature_names is not None:
@@ -102,7 +104,7 @@ class _Automatic(TransformerMixin):
             if not isinstance(like, _Automatic) or not hasattr(like, "model_"):
                 raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
             if network is not None or symmetry not in ("auto", like.symmetry_):
-                raise InputError("like= brings its own network and symmetry. Leave out network= and symmetry=.")
+                raise InputError("A model to be like brings its own network and symmetry, so give neither.")
         effort = check_choice("effort", self.effort, EFFORTS)
         backbone = self.backbone if like is None else self.backbone or like.backbone
         seed, earlier = seed_of(self.random_state), None if like is None else like.model_
@@ -287,6 +289,10 @@ def _as_batch(X: Any) -> Any:
         raise InputError("Sparse input is not supported. Pass X.toarray().")
     if isinstance(X, str) or hasattr(X, "__fspath__"):
         raise InputError(f"X is a path. Open it first: data = hkm.read({str(X)!r}), then pass data.X.")
+    if hasattr(X, "named_by") and not hasattr(X, "columns"):
+        raise InputError("X is a result of hkm.read. Unpack it: X, y = hkm.read(path).")
+    if hasattr(X, "load") and not hasattr(X, "names") and not hasattr(X, "columns"):  # xarray's, or Pillow's
+        X = np.asarray(X)
     if isinstance(X, list | tuple) or hasattr(X, "load") or hasattr(X, "columns"):
         return X
     X = on_disk(X)

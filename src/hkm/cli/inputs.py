@@ -89,7 +89,13 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
 
 def check_output(output: Path, inputs: Sequence[Path]) -> None:
     """Refuse at once an output that cannot be written, or that would replace one of the inputs."""
-    if output.is_file() and any(path.exists() and output.samefile(path) for path in inputs):
+    from hkm.io.folders import MEDIA_SUFFIXES
+
+    def reads(path: Path) -> bool:
+        within = output.suffix.lower() in MEDIA_SUFFIXES and output.resolve().is_relative_to(path.resolve())
+        return within or output.samefile(path)
+
+    if output.is_file() and any(path.exists() and reads(path) for path in inputs):
         raise InputError(f"Cannot write {output}: this command reads that file. Give the output another name.")
     check_writable(output)
 

@@ -55,6 +55,11 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         network, width = check_network(self.network), check_count("width", self.width, most=MAX_WIDTH)
         X = check_source(self, X, reset=True, dtype=_KEPT_TYPES)
         shape = network.item_shape(X.shape, self.input_shape)
+        if self.input_shape is None and len(shape) == 3 and shape[0] in (1, 3) and 4 < shape[1] == shape[2]:
+            raise InputError(
+                f"Items of shape {shape} seem to have their channels first. Move them last, with "
+                f"np.moveaxis(X, 1, -1), or confirm with input_shape={shape}."
+            )
         self.network_ = fit_network(network, shaped(X, shape), width, generator(self.random_state))
         self.input_shape_ = shape
         self._plan = plan(self.network_, shape)

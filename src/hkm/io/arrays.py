@@ -60,7 +60,8 @@ def read_arrays(path: Path, labels: Path | None, request: Request) -> Data:
         y = _checked_labels(y, len(X), labels or path)
     request.settle(kind=request.reading.kind or _kind(X, path))
     if request.reading.kind == "image":
-        X = _images(np.asarray(X)[None] if y is None and _is_one_image(X, request) else X, path, request)
+        alone = y is None and _is_one_image(X, request) and not (X.ndim == 2 and path.suffix.lower() != ".npy")
+        X = _images(np.asarray(X)[None] if alone else X, path, request)
     elif request.reading.kind == "series":
         X = _series(np.asarray(X)[None] if y is None and _is_one_recording(X, request) else X, path, request)
     elif X.ndim > 2:
@@ -181,7 +182,9 @@ def _kind(X: np.ndarray, path: Path) -> str:
 
 def _is_one_image(X: np.ndarray, request: Request) -> bool:
     bands = request.reading.channels or 1
-    return X.ndim == 2 or (X.ndim == 3 and (X.shape[2] in (1, 3, bands) or (bands > 1 and len(X) == bands)))
+    if X.ndim == 2:  # a far longer side betrays flattened rows
+        return max(X.shape) < _PLAINLY * min(X.shape)
+    return X.ndim == 3 and (X.shape[2] in (1, 3, bands) or (bands > 1 and len(X) == bands))
 
 
 def _is_one_recording(X: np.ndarray, request: Request) -> bool:

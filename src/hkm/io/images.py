@@ -50,8 +50,8 @@ class ImageFile:
 class ImageFiles:
     """Images that are decoded when asked for, from any thread. `X[i]` is one (height, width, bands) array."""
 
-    def __init__(self, files: Sequence[ImageFile]) -> None:
-        self._files = np.fromiter(files, object, len(files))
+    def __init__(self, files: Sequence[ImageFile], reading: Any = None) -> None:
+        self._files, self.reading = np.fromiter(files, object, len(files)), reading
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class ImageFiles:
         return map(self.load, range(len(self)))
 
     def __getitem__(self, rows: Any) -> Any:
-        return self.load(int(rows)) if isinstance(rows, Integral) else ImageFiles(self._files[rows])
+        return self.load(int(rows)) if isinstance(rows, Integral) else ImageFiles(self._files[rows], self.reading)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if not len(self):

@@ -24,6 +24,7 @@ _PACKAGES = ("hkm.auto", "hkm.density", "hkm.features", "hkm.io.data", "hkm.kern
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
     """Write any hkm estimator to `path`. An existing file is replaced only once the new one is whole."""
+    path = _checked(path)
     arrays: dict[str, np.ndarray] = {}
     tree = encode(estimator, arrays)
     plain = {name: np.asarray(array, array.dtype.newbyteorder("="), order="C") for name, array in arrays.items()}
@@ -34,8 +35,8 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read an estimator that `save` wrote. No code from the file is run."""
-    if not Path(path).is_file():
-        reason = "is a folder" if Path(path).is_dir() else "does not exist"
+    if not (path := _checked(path)).is_file():
+        reason = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"The model file {path} {reason}.")
     try:
         with safe_open(os.fspath(path), framework="numpy") as file:
@@ -57,6 +58,12 @@ def load(path: str | os.PathLike[str]) -> Any:
         return decode(tree, arrays)
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from None
+
+
+def _checked(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"path must name a file; got {path!r:.80}. The order is hkm.save(estimator, path).")
+    return Path(os.path.expanduser(path))
 
 
 def _digest(tree: Any, arrays: dict[str, np.ndarray]) -> str:

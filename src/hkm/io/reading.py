@@ -82,6 +82,10 @@ def read(
         window=window,
         hop=hop,
     )
+    if not request.fitted:  # an earlier model's names give way to those that the caller gives
+        request.reading = replace(
+            request.reading, targets=() if request.targets else reading.targets, id=None if id else reading.id
+        )
     data = _read(paths, request)
     if data.y is not None:
         data = replace(data, y=settled_labels(data.y, request))
@@ -91,6 +95,8 @@ def read(
         raise InputError(
             f"--window and --hop cut up series, but this data is of kind {data.kind!r}. Pass --kind series."
         )
+    if isinstance(data.X, ImageFiles):
+        data.X.reading = request.reading
     return replace(data, reading=request.reading, notes=tuple(dict.fromkeys(request.notes)))
 
 
@@ -130,6 +136,7 @@ def _read(paths: list[Path], request: Request) -> Data:
     if all(map(_holds_media, paths)):
         if request.targets or request.id:
             raise InputError(f"--target and --id name the columns of a table, but {paths[0]} is not a table's file.")
+        request.reading = replace(request.reading, targets=())
         return read_folders(paths, request)
     pair = len(paths) == 2 and {suffix(path) for path in paths} <= {".npy", ".zarr"}
     if pair and request.labels and are_labels_for(*paths):

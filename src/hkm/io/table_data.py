@@ -26,6 +26,8 @@ def read_table_data(path: Path, request: Request) -> Data:
         raise InputError(f"{path} has no column of image file names, but images are needed.")
     archive = files is None and is_archive(table, request)
     targets = _targets(table, files, archive, request)
+    if targets and not request.fitted:
+        request.reading = replace(request.reading, targets=targets)
     frame, y, rows = _split(table, targets, archive, request)
     request.settle(kind="series" if archive else None, table=table.format, targets=targets)
     names, named_by = row_numbers(rows), "row"

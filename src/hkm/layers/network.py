@@ -72,6 +72,7 @@ class Network(Value):
     def shapes(self, input_shape: Sequence[int], *, width: int = DEFAULT_WIDTH) -> list[Shape]:
         """The output shape of each layer, for one item; `width` is for layers with none of their own."""
         shape, shapes = check_shape(input_shape), []
+        check_count("width", width)
         if self.group is not None:
             as_group(self.group).order(shape)
         for number, layer in enumerate(self.layers):

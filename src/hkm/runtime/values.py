@@ -34,6 +34,12 @@ class Value:
     def __deepcopy__(self, memo: dict[int, Any]) -> "Value":
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._set(**state)
+        for content in state.values():
+            if isinstance(content, np.ndarray):
+                content.flags.writeable = False
+
     def __repr__(self) -> str:
         shown = []
         for part in self._fields():
