@@ -11,6 +11,7 @@ from hkm.layers import *  # noqa: F403
 
 IMAGE, ODD, WIDE, SIGNAL, VECTOR = (12, 12, 3), (7, 7, 1), (6, 10, 2), (130, 2), (9,)
 ACTIVATIONS = [Relu(), Relu(slope=0.2), Abs(), Step(), Sign(), Erf(), Sigmoid(), Tanh(), Gelu(), Cos(1.3, 0.8, 0.4)]
+ACTIVATIONS += [Silu(), Elu(alpha=0.7), Softplus(beta=2), Probabilities(), Probabilities(log=True)]
 MODES = ["mean", "sum", "max", Softmax(3), Softmax(3, printed=True), Mex(2.0), Mex(-1.0)]
 BLOCK = [PatchNorm(3), Dense(templates="data"), Ramps(), Pool(2), SmoothPool(2), Root(floor=1e-3), Flatten()]
 

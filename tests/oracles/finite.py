@@ -155,6 +155,15 @@ def apply(layer, x):
             return np.tanh(x)
         case L.Gelu():
             return x * (1 + erf(x / math.sqrt(2))) / 2
+        case L.Silu():
+            return x / (1 + np.exp(-x))
+        case L.Elu():
+            return np.where(x > 0, x, layer.alpha * (np.exp(x) - 1))
+        case L.Softplus():
+            return np.log(1 + np.exp(layer.beta * x)) / layer.beta
+        case L.Probabilities():
+            shares = np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)
+            return np.log(shares) if layer.log else shares
         case L.Cos():
             return layer.a * np.cos(layer.b * x + layer.c)
         case L.Rbf():

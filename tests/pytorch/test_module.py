@@ -19,6 +19,7 @@ MODES = ["mean", "sum", "max", L.Softmax(3), L.Softmax(1.5), L.Softmax(2, printe
 PADDINGS = ["same", "valid", "circular", "reflect", 1]
 ACTIVATIONS = [L.Relu(), L.Relu(slope=0.2), L.Abs(), L.Step(), L.Sign(), L.Erf(), L.Sigmoid(), L.Tanh(), L.Gelu()]
 ACTIVATIONS += [L.Cos(2, 0.5, 1), L.Rbf(0.3), L.Normalize(), L.Ramps(threshold=0.5), L.Root(), L.Root(floor=0.1)]
+ACTIVATIONS += [L.Silu(), L.Elu(alpha=0.7), L.Softplus(beta=2), L.Probabilities(), L.Probabilities(log=True)]
 TURNS = Group(matrices=[np.linalg.matrix_power([[0, -1], [1, -0]], k) for k in range(4)])
 CYCLE = Group(permutations=[np.roll(np.arange(11), k) for k in range(11)])
 BODY = [L.Conv(2, b_std=0.5), L.Tanh(), L.Pool(2), L.Flatten(), L.Dense()]

@@ -1,7 +1,7 @@
 """Networks as values: frozen layers that print, compare, report shapes and round-trip through JSON."""
 
-from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
-from hkm.layers.channels import Normalize, Ramps, Root, Winner
+from hkm.layers.activations import Abs, Cos, Elu, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Silu, Softplus, Step, Tanh
+from hkm.layers.channels import Normalize, Probabilities, Ramps, Root, Winner
 from hkm.layers.groups import Group
 from hkm.layers.linear import Conv, Dense, PatchNorm
 from hkm.layers.modes import Mex, Softmax
@@ -21,6 +21,7 @@ __all__ = [
     "Cos",
     "Dense",
     "Difference",
+    "Elu",
     "Erf",
     "Flatten",
     "Gelu",
@@ -31,6 +32,7 @@ __all__ = [
     "Normalize",
     "PatchNorm",
     "Pool",
+    "Probabilities",
     "Radial",
     "Ramps",
     "Rbf",
@@ -38,8 +40,10 @@ __all__ = [
     "Root",
     "Sigmoid",
     "Sign",
+    "Silu",
     "SmoothPool",
     "Softmax",
+    "Softplus",
     "Step",
     "Tanh",
     "Winner",

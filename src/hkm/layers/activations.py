@@ -86,6 +86,42 @@ class Gelu(Activation):
 
 
 @value
+class Silu(Activation):
+    """s / (1 + exp(-s))."""
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return batch * special.expit(batch)
+
+
+@value
+class Elu(Activation):
+    """s where s > 0, else alpha (exp(s) - 1)."""
+
+    _: KW_ONLY
+    alpha: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(alpha=check_number("alpha", self.alpha))
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return np.maximum(batch, 0) + self.alpha * np.expm1(np.minimum(batch, 0))
+
+
+@value
+class Softplus(Activation):
+    """log(1 + exp(beta s)) / beta."""
+
+    _: KW_ONLY
+    beta: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._set(beta=check_number("beta", self.beta, above=0))
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return np.logaddexp(self.beta * batch, 0) / self.beta
+
+
+@value
 class Cos(Activation):
     """a cos(b s + c)."""
 

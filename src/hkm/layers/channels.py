@@ -3,6 +3,7 @@
 from dataclasses import KW_ONLY
 
 import numpy as np
+from scipy import special
 
 from hkm.layers.base import PlainLayer, Shape
 from hkm.runtime.errors import InputError, check_count, check_number
@@ -59,6 +60,17 @@ class Winner(PlainLayer):
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         rivals = batch.reshape(-1, self.size)
         return (rivals == rivals.max(axis=1, keepdims=True)).astype(batch.dtype).reshape(batch.shape)
+
+
+@value
+class Probabilities(PlainLayer):
+    """exp(s) over its sum across each position's channels, as at the end of a classifier; with `log`, its logarithm."""
+
+    _: KW_ONLY
+    log: bool = False
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return (special.log_softmax if self.log else special.softmax)(batch, axis=-1)
 
 
 @value

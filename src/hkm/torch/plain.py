@@ -29,6 +29,14 @@ def apply(layer: Layer, batch: Tensor) -> Tensor:
             return batch.tanh()
         case layers.Gelu():
             return functional.gelu(batch)
+        case layers.Silu():
+            return functional.silu(batch)
+        case layers.Elu(alpha=alpha):
+            return functional.elu(batch, alpha)
+        case layers.Softplus(beta=beta):
+            return functional.softplus(batch, beta)
+        case layers.Probabilities(log=log):
+            return batch.log_softmax(1) if log else batch.softmax(1)
         case layers.Cos(a=a, b=b, c=c):
             return a * torch.cos(b * batch + c)
         case layers.Rbf(gamma=gamma):
