@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from hkm import layers as L
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
+torch.fx.wrap("len")
 
 
 class Block(nn.Module):
@@ -69,6 +72,62 @@ def crossing(x, first, second):
     return torch.cat([y, z, x], dim=1)
 
 
+def copied(x, first):
+    skip = x.clone()
+    return first(F.relu(x, inplace=True)) + skip
+
+
+def scaled_in_place(x, first):
+    y = alias = first(x)
+    y *= 0.5
+    y -= 1
+    return y + alias
+
+
+def flat_copy(x, first):
+    y = first(x)
+    flat = y.flatten(1)
+    return torch.cat([flat, y.relu_().flatten(1)], 1)
+
+
+def unpacked(x, first, last):
+    y = F.adaptive_avg_pool2d(first(x), 1)
+    n, channels, _, _ = y.size()
+    return last(y.view(n, channels)).view(-1)
+
+
+class Standardised(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("mean", torch.tensor([0.4, 0.5, 0.3]).view(1, 3, 1, 1))
+        self.deviation, self.first = torch.tensor([0.2, 0.3, 0.9])[:, None, None], conv()
+        self.gain = nn.Parameter(torch.tensor(0.3))
+
+    def forward(self, x):
+        x = (x.float() / 2 - self.mean) / self.deviation
+        self.kept = self.first(x)
+        return x + self.gain * (1 - F.relu(-self.kept))
+
+
+class Wide(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 4, 5, padding=2)
+
+
+class Unit(nn.Sequential):
+    def __init__(self):
+        super().__init__(Wide(), nn.SyncBatchNorm(4).eval(), nn.SiLU(inplace=True))
+
+
+class Doubled(nn.Linear):
+    def forward(self, x):
+        return F.linear(x, 2 * self.weight)
+
+
+def pooling(function):
+    return lambda: Custom(lambda x, a, b: b(function(a(x))), conv(), nn.Linear(3, 2)), (3, 9, 8)
+
+
 IMAGE = (3, 9, 8)
 MODULES = {
     "one layer": (conv, IMAGE),
@@ -102,6 +161,27 @@ MODULES = {
     "aliased": (lambda: Custom(aliased, conv()), IMAGE),
     "crossing": (lambda: Custom(crossing, conv(), conv()), IMAGE),
     "norm on a skip": (lambda: nn.Sequential(conv(), Custom(lambda x, a: a(x) + x, nn.BatchNorm2d(3))), IMAGE),
+    "smooth": (lambda: nn.Sequential(conv(), nn.ELU(0.5), nn.Softplus(2), nn.SiLU(), nn.Softmax(1)), IMAGE),
+    "smooth functions": (lambda: Custom(lambda x: F.silu(F.softplus(F.elu(x))).log_softmax(1)), IMAGE),
+    "classifier": (
+        lambda: Custom(lambda x, a: F.log_softmax(a(torch.flatten(x, 1)), dim=-1), nn.Linear(216, 4)),
+        IMAGE,
+    ),
+    "copied": (lambda: nn.Sequential(conv(), Custom(copied, conv())), IMAGE),
+    "scaled in place": (lambda: Custom(scaled_in_place, conv()), IMAGE),
+    "standardised": (Standardised, IMAGE),
+    "sum of a list": (lambda: Custom(lambda x, *parts: sum(part(x) for part in parts), conv(), conv(), conv()), IMAGE),
+    "len": (lambda: Custom(lambda x: x.view(len(x), -1)), IMAGE),
+    "unpacked": (lambda: Custom(unpacked, conv(), nn.Linear(3, 1)), IMAGE),
+    "enlarging": (lambda: nn.AdaptiveAvgPool2d((11, 13)), IMAGE),
+    "squeeze": pooling(lambda y: F.adaptive_avg_pool2d(y, 1).squeeze()),
+    "squeeze twice": pooling(lambda y: F.adaptive_max_pool2d(y, 1).squeeze(-1).squeeze(2)),
+    "own size": pooling(lambda y: F.avg_pool2d(y, y.size()[2:]).flatten(1)),
+    "own sizes": pooling(lambda y: F.max_pool2d(y, kernel_size=(y.size(2), y.shape[-1])).flatten(1)),
+    "mean twice": pooling(lambda y: y.mean(3).mean(dim=2)),
+    "flat mean": pooling(lambda y: y.flatten(2).mean(-1)),
+    "max twice": pooling(lambda y: torch.max(y, dim=3)[0].max(2).values),
+    "max over time": (lambda: Custom(lambda x, a: a(x).max(dim=-1)[0], nn.Conv1d(2, 4, 3)), (2, 9)),
     "resnet18": (resnet18, (3, 40, 40)),
 }
 
@@ -125,7 +205,8 @@ def check(network, module, shape):
     last = X.movedim(1, -1).numpy()
     found = NetworkFeatures(network, normalize=False, input_shape=last.shape[1:]).fit_transform(last)
     with torch.no_grad():
-        np.testing.assert_allclose(found, module.eval()(X).movedim(1, -1).flatten(1), atol=1e-4)
+        wanted = module.eval()(X)
+    np.testing.assert_allclose(found, wanted.reshape(3, *wanted.shape[1:], 1).movedim(1, -1).flatten(1), atol=1e-4)
 
 
 @pytest.mark.parametrize(("make", "shape"), MODULES.values(), ids=MODULES)
@@ -135,6 +216,18 @@ def test_the_network_computes_what_the_module_does(make, shape):
     assert all(part.training for part in module.modules())
     check(network, module, shape)
     check(network, hkm.torch.to_module(network, (*shape[1:], shape[0])), shape)
+
+
+def test_subclasses_and_wrappers_are_read_as_what_they_compute():
+    module = Unit()
+    check(hkm.torch.from_module(nn.DataParallel(module)), module, IMAGE)
+
+
+def test_the_module_is_left_as_it_was():
+    module = Standardised()
+    network = hkm.torch.from_module(module)
+    assert not hasattr(module, "kept")
+    check(network, pickle.loads(pickle.dumps(module)), IMAGE)
 
 
 def test_a_slice_is_the_modules_own_start_and_survives_a_file(tmp_path):
@@ -155,6 +248,9 @@ def test_a_linear_layer_may_follow_a_module_with_a_group():
         hkm.torch.from_module(nn.Sequential(inner, nn.ReLU()))
     with pytest.raises(hkm.InputError, match="must come first"):
         hkm.torch.from_module(nn.Sequential(conv(), inner))
+    spread = hkm.torch.to_module(Network([L.Dense(width=2)], group="reverse", spread=True), (4,))
+    with pytest.raises(hkm.InputError, match="no layer can follow"):
+        hkm.torch.from_module(Custom(lambda x, a: a(x) + 1, spread))
 
 
 def hooked():
@@ -173,7 +269,7 @@ def dense_block(x, *parts):
 @pytest.mark.parametrize(
     ("make", "words"),
     [
-        (lambda: nn.Sequential(conv(), nn.SiLU()), r"SiLU \('1'\)"),
+        (lambda: nn.Sequential(conv(), nn.Mish()), r"Mish \('1'\)"),
         (lambda: nn.LayerNorm(3), "LayerNorm"),
         (lambda: nn.ConvTranspose2d(3, 3, 2), "ConvTranspose2d"),
         (lambda: nn.GELU("tanh"), "exact form"),
@@ -183,14 +279,23 @@ def dense_block(x, *parts):
         (lambda: conv(stride=2, padding_mode="reflect"), "keep the size"),
         (lambda: nn.Sequential(conv(), nn.Linear(8, 3)), "last axis"),
         (lambda: nn.Flatten(2), "batch axis"),
-        (lambda: Custom(lambda x: x * 2), "mul"),
-        (lambda: Custom(lambda x: x + 1), "add: .*constant"),
+        (lambda: Custom(lambda x: x * 2), "mul: .*next to a convolution"),
+        (lambda: Custom(lambda x, a: x * a(x).sigmoid(), conv()), "mul: two branches"),
+        (lambda: Custom(lambda x, a: 1 / a(x), conv()), "divisor"),
+        (lambda: Custom(lambda x, a: a(x) + torch.ones(3), conv()), "add: .*one for each channel"),
+        (lambda: Custom(lambda x, a: a(x - torch.arange(3)), conv()), "channels first"),
+        (lambda: Custom(flat_copy, conv()), "relu_: it changes, in place"),
+        (lambda: Custom(lambda x: F.avg_pool2d(x, x.size(3))), "adaptive_avg_pool2d"),
+        (lambda: Custom(lambda x, a: a(x).mean(3).sum(2), conv()), "all positions"),
+        (lambda: nn.Sequential(conv(), nn.Softmax(-1)), "dim=1"),
+        (lambda: Custom(lambda x, a: a(x).squeeze(1), conv(3, 1)), "squeeze"),
+        (lambda: Doubled(3, 3), "linear: .*as a module"),
         (lambda: Custom(lambda x: torch.add(x, x, alpha=2)), "plain sum"),
         (lambda: Custom(lambda x: torch.cat([x, x])), "only channels"),
         (lambda: Custom(lambda x: x.view(x.size(1), -1)), "view"),
         (lambda: Custom(lambda x, a: a(x).mean(1), conv()), "all positions"),
         (lambda: Custom(lambda x, a: a(x) + a(x).mean((2, 3), keepdim=True), conv()), "same positions"),
-        (lambda: Custom(lambda x: F.dropout(x)), "dropout"),
+        (lambda: Custom(lambda x: F.dropout(x)), "dropout: .*training=self.training"),
         (lambda: Custom(lambda x: x if x.sum() > 0 else -x), "cannot trace Custom"),
         (lambda: Custom(lambda x: (x, x)), "one tensor"),
         (lambda: Custom(dense_block, *(conv(3 * k) for k in range(1, 31))), "cross too often"),

@@ -1,6 +1,5 @@
 """A trained PyTorch module as a network."""
 
-import operator
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +9,12 @@ from torch import fx, nn
 from hkm.layers import Add, Concat, Dense, Network
 from hkm.layers.base import Layer
 from hkm.runtime.errors import InputError
+from hkm.torch.affine import ARITHMETIC, is_constant
+from hkm.torch.forms import UNKNOWN, Unsupported, trailing
 from hkm.torch.module import NetworkModule
-from hkm.torch.operations import POOLED, UNKNOWN, Unsupported, convert
-from hkm.torch.tracing import evaluating, name, trace
+from hkm.torch.operations import convert
+from hkm.torch.tracing import called, evaluating, refusal, trace
 
-_SUMS = (operator.add, operator.iadd, torch.add, "add", "add_")
 _JOINS = (torch.cat, torch.concat, torch.concatenate)
 _MOST_COPIES = 16
 
@@ -22,8 +22,8 @@ _MOST_COPIES = 16
 def from_module(module: nn.Module) -> Network:
     """The network, weights included, that computes what `module` does in evaluation mode, with channels last.
 
-    It reads convolutions, linear layers, batch norm, common activations, pooling, dropout, flattening, sums and
-    concatenations of branches, and the modules of `to_module`. Anything else is refused by name.
+    It reads convolutions, linear layers, batch norm, common activations, pooling, dropout, flattening, arithmetic with
+    constants, sums and concatenations of branches, and the modules of `to_module`. Anything else is refused by name.
 
     >>> from_module(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()))
     Network([Conv((3, 3), padding=(0, 0), templates=<array 8x3x3x3>, bias=<array 8>), Relu()])
@@ -36,7 +36,9 @@ def from_module(module: nn.Module) -> Network:
         layers, _ = reader.chain(nodes[0], output, UNKNOWN)
     if (inner := reader.grouped) is None:
         return Network(layers)
-    if inner.spread and layers[len(inner) :] or not all(isinstance(each, Dense) for each in layers[len(inner) :]):
+    if inner.spread and layers != list(inner):
+        raise InputError("A network takes the spread over its group last, so no layer can follow a module's.")
+    if not all(isinstance(each, Dense) for each in layers[len(inner) :]):
         raise InputError("A network takes the mean over its group last, so only linear layers can follow a module's.")
     return replace(inner, layers=layers)
 
@@ -45,7 +47,9 @@ def _sources(node: fx.Node) -> list[Any]:
     """What a node works on, as against what only gives it a size."""
     if node.target in _JOINS:
         return list(node.args[0] if node.args else node.kwargs["tensors"])  # type: ignore[arg-type]
-    return list(node.args[:2] if node.target in _SUMS else node.args[:1] or node.all_input_nodes[:1])
+    if called(node) in ARITHMETIC:
+        return [each for each in node.args[:2] if not is_constant(each)]
+    return list(node.args[:1] or node.all_input_nodes[:1])
 
 
 class _Reader:
@@ -70,15 +74,15 @@ class _Reader:
             try:
                 form = self._append(node, layers, form)
             except Unsupported as reason:
-                raise _refusal(node, str(reason)) from None
+                raise refusal(node, str(reason)) from None
         return layers, form
 
     def _fork(self, node: fx.Node) -> fx.Node:
         """The latest node before `node` through which every path to it passes."""
         if node not in self.forks:
             fronts = set(_sources(node))
-            if not fronts or not all(isinstance(each, fx.Node) and each.op != "get_attr" for each in fronts):
-                raise _refusal(node, "it works on a constant, not on the input")
+            if not fronts or any(map(is_constant, fronts)):
+                raise refusal(node, "it works on a constant, not on the input")
             while len(fronts) > 1:
                 fronts.remove(latest := max(fronts, key=self.place.__getitem__))
                 fronts.add(self._fork(latest))
@@ -94,24 +98,21 @@ class _Reader:
                 self.grouped = inner
             layers += inner.layers
             return len(inner.output_shape(node.target.shape)) - 1
-        if node.target not in _SUMS + _JOINS:
+        adds = called(node) == "add" and len(_sources(node)) == 2
+        if not adds and node.target not in _JOINS:
             return convert(node, layers, form)
         branches, forms = zip(*(self.chain(self._fork(node), source, form) for source in _sources(node)))
         known = set(forms) - {UNKNOWN} or {UNKNOWN}
         if len(known) > 1:
             raise Unsupported("its branches must keep the same positions")
         form = known.pop()
-        if node.target in _SUMS:
+        if adds:
             if node.kwargs or len(node.args) != 2:
                 raise Unsupported("only a plain sum of two tensors can be read")
             layers.append(Add(*branches))
         else:
             dim = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim", node.kwargs.get("axis", 0))
-            if dim != 1 and (form in (UNKNOWN, POOLED) or dim != -1 - form):
+            if dim != 1 and (form == UNKNOWN or dim != -1 - trailing(form)):
                 raise Unsupported("only channels can be joined, with dim=1")
             layers.append(Concat(*branches))
         return form
-
-
-def _refusal(node: fx.Node, reason: str) -> InputError:
-    return InputError(f"from_module cannot read {name(node)}: {reason}. Replace it, or pass the part before it.")
