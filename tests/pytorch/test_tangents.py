@@ -34,6 +34,20 @@ def test_any_memory_budget_gives_the_definition(memory):
     np.testing.assert_allclose(crossed, by_definition(module, X, Y), rtol=1e-10)
 
 
+def test_one_array_may_be_both_arguments():
+    module, X = nn.Linear(100, 300), np.random.default_rng(0).normal(size=(20, 100)).astype(np.float32)
+    module = nn.Sequential(module, nn.Tanh(), nn.Linear(300, 1))
+    with hkm.resources(memory="1MB"):
+        found = hkm.torch.empirical_ntk(module, X, X)
+    np.testing.assert_allclose(found, by_definition(module, *[torch.from_numpy(X)] * 2), atol=1e-3)
+
+
+def test_tokens_stay_whole_numbers():
+    found = hkm.torch.empirical_ntk(nn.Embedding(5, 3), torch.tensor([[1, 2], [2, 2], [0, 4]]))
+    np.testing.assert_array_equal(found, [[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+    np.testing.assert_array_equal(hkm.torch.empirical_ntk(nn.Linear(1, 1), torch.tensor([[2]])), [[5]])
+
+
 def test_the_gradients_held_at_once_fit_the_budget():
     module, X = nn.Linear(500, 100), torch.ones(12, 500)
     module = nn.Sequential(module, nn.Linear(100, 1))

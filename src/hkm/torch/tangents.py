@@ -33,20 +33,20 @@ def empirical_ntk(module: nn.Module, X: Any, Y: Any = None) -> np.ndarray:
     with evaluating(module), torch.enable_grad(), torch_threads():
         jacobian = _Jacobian(module)
         A = jacobian.items("X", X)
-        B = A if Y is None else jacobian.items("Y", Y)
+        B = A if Y is None or Y is X else jacobian.items("Y", Y).view()  # never A itself
         outputs = jacobian.outputs(A[0]).numel()
         if A.shape[1:] != B.shape[1:] and jacobian.outputs(B[0]).numel() != outputs:
             raise InputError(f"Items of shapes {A.shape[1:]} and {B.shape[1:]} give different numbers of outputs.")
-        rows, columns, together = _tile(len(A), len(B), Y is None, jacobian.bytes)
+        rows, columns, together = _tile(len(A), len(B), A is B, jacobian.bytes)
         kernel = np.zeros((len(A), len(B)))
         strips = [(chosen, left) for chosen in spans(outputs, together) for left in spans(len(A), rows)]
         with track("Tangent kernel", len(strips)) as advance:
             for chosen, left in strips:
                 _add_strip(kernel, jacobian, A, B, chosen, left, columns)
                 advance(1)
-    if Y is None:
+    if A is B:
         kernel = np.triu(kernel) + np.triu(kernel, 1).T
-    return (kernel / outputs).astype(A.dtype)
+    return (kernel / outputs).astype(jacobian.dtype)
 
 
 def _tile(count: int, other: int, symmetric: bool, size: int) -> tuple[int, int, int]:
@@ -86,13 +86,18 @@ class _Jacobian:
             raise InputError("The module has no trainable parameters, so its tangent kernel is zero.")
         self.like, self.sizes = self.parameters[0], [part.numel() for part in self.parameters]
         self.bytes = sum(self.sizes) * self.like.element_size()
+        self.dtype = np.float64 if self.like.dtype == torch.float64 else np.float32
+        self.looks_up = any(isinstance(part, nn.Embedding | nn.EmbeddingBag) for part in module.modules())
 
     def items(self, name: str, given: Any) -> np.ndarray:
-        dtype = np.float64 if self.like.dtype == torch.float64 else np.float32
-        return float_array(name, array(given) if isinstance(given, Tensor) else given, dtype=dtype)
+        if isinstance(given, Tensor):
+            given = array(given) if given.is_floating_point() else given.numpy(force=True)
+        items = float_array(name, given, dtype=self.dtype)
+        return np.asarray(given, np.int64) if self.looks_up and np.asarray(given).dtype.kind in "iu" else items
 
     def outputs(self, item: np.ndarray) -> Tensor:
-        outputs = self.module(torch.tensor(item[None]).to(self.like))
+        batch = torch.tensor(item[None], device=self.like.device)
+        outputs = self.module(batch.to(self.like) if batch.is_floating_point() else batch)
         if not isinstance(outputs, Tensor) or not outputs.requires_grad:
             raise InputError(
                 "The module must return one tensor that depends on its parameters, outside inference mode."
