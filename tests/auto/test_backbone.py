@@ -170,6 +170,12 @@ def test_a_folder_that_cannot_be_used_is_refused(folder, tmp_path, change, words
     assert not (tmp_path / "ran").exists()
 
 
+def test_an_empty_name_is_not_the_working_directory(folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    with pytest.raises(hkm.InputError, match="name is empty"):
+        fit("")
+
+
 def test_other_bands_are_refused():
     with pytest.raises(hkm.InputError, match="grey or RGB"):
         fit("any", np.ones((90, 8, 8, 5)))

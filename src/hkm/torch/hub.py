@@ -19,6 +19,8 @@ _EXAMPLE = "a name such as 'facebook/dinov2-small', or a folder that save_pretra
 
 def locate(name: str) -> tuple[Path, tuple[Path, ...]]:
     """The folder and its weight files. What has been downloaded once is used with no network."""
+    if not name:
+        raise InputError(f"The backbone's name is empty. Give {_EXAMPLE}.")
     path = Path(name).expanduser()
     if path.is_absolute() or path.exists() or name.startswith("."):
         if not path.is_dir():
