@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 from hkm.io.arrays import load_array
-from hkm.io.data import Request, counted
+from hkm.io.clocks import check_spacing, clock_columns, runs_backwards
+from hkm.io.data import Request, counted, row_numbers
 from hkm.io.sound import SOUND_SUFFIXES, read_sounds
 from hkm.io.tables import Table, TableFormat, read_table
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import find_columns, listed, name_key
 from hkm.runtime.progress import track
 
-_CLOCK = re.compile(r".*time.*|(t|date|sample|index|seconds?|ms|frame|step)([ _(\[].*)?")
+LABEL_NAMES = ("label", "class", "target")
 
 
 def read_recordings(paths: Sequence[str], request: Request) -> list[np.ndarray]:
@@ -39,62 +40,53 @@ def read_recordings(paths: Sequence[str], request: Request) -> list[np.ndarray]:
 
 def whole_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarray:
     """A row with neither a time nor a sample, such as a row of units, is not a gap."""
-    return from_table(table, frame if _clock(frame) is None else frame.dropna(how="all"), request)
+    if (clocks := clock_columns(frame)) and runs_backwards(frame[clocks[-1]]):
+        request.notes.append("Rows that stood newest first were put in the order of time.")
+        frame = frame[::-1]
+    return from_table(table, frame.dropna(how="all") if clocks else frame, request)
 
 
 def from_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarray:
     """The channels among the columns of `frame`: by name where both this file and the first have a header."""
-    wanted = request.reading.columns
+    wanted, channels = request.reading.columns, request.reading.channels
     numbers = [name for name in frame.columns if table.format.kinds.get(name, "number") == "number"]
-    if len(frame) == 1 and len(numbers) > 1 and not table.format.header:  # the samples, written along one line
+    if not table.format.header and _along_lines(len(frame), len(numbers), request):
+        if len(frame) > 1:
+            request.notes.append("Took each line to be a channel; --channels-last says otherwise.")
+            request.settle(columns=tuple(row_numbers(range(len(frame)))))
         return _counted(frame[numbers].to_numpy(np.float64).T, table.path, request)
-    clock = _clock(frame)
-    chosen = [name for name in numbers if name != clock]
+    clocks = clock_columns(frame)
+    chosen = [name for name in numbers if name not in clocks and name_key(name) not in LABEL_NAMES]
     if wanted and table.format.header and not all(map(str.isdecimal, wanted)):
         names = list(frame.columns)
         chosen = [names[position] for position in find_columns(wanted, names, str(table.path))]
-    elif len(numbers) == request.reading.channels and not table.format.header:
+    elif len(numbers) == channels and not table.format.header:
         chosen = numbers
     if not chosen:
         raise InputError(f"{table.path} has no column of numbers, so it is not a recording.")
     if not wanted and (others := [name for name in frame.columns if name not in chosen]):
         request.notes.append(f"The channels are {listed(chosen)}; left out {listed(others)}.")
-    if clock is not None and clock not in chosen:
-        _check_step(frame[clock].dropna(), table.path, request)
+    if clocks and clocks[-1] not in chosen:
+        check_spacing(frame[clocks[-1]], table.path, request)
     request.settle(columns=tuple(chosen))
     return _counted(frame[chosen].to_numpy(np.float64), table.path, request)
+
+
+def _along_lines(lines: int, columns: int, request: Request) -> bool:
+    """Whether a table with no header has a line for each channel."""
+    if lines == 1:
+        return columns not in (1, request.reading.channels)
+    return (
+        columns > 4 * lines
+        and request.reading.channels in (None, lines)
+        and request.reading.channels_first is not False
+    )
 
 
 def _format(request: Request) -> TableFormat | None:
     """Known channels hold numbers, so that a stray word is refused with its line."""
     named = [name for name in request.reading.columns if not name.isdecimal()]
     return TableFormat(dict.fromkeys(named, "number"), header=False) if named else None
-
-
-def _clock(frame: pd.DataFrame) -> str | None:
-    """The column of times: one that rises and is dates or has such a name, or a first one that rises evenly."""
-    for position, name in enumerate(frame.columns):
-        column = frame[name].dropna()
-        if len(frame.columns) > 1 and column.dtype.kind in "fM" and column.is_monotonic_increasing:
-            steps = _steps(column)
-            even = position == 0 and len(steps) > 2 and steps.min() > 0 and np.ptp(steps) <= 0.01 * steps.max()
-            if even or column.dtype.kind == "M" or _CLOCK.fullmatch(name_key(name)):
-                return str(name)
-    return None
-
-
-def _steps(clock: pd.Series) -> np.ndarray:
-    steps = np.diff(clock.to_numpy())
-    return (steps / np.timedelta64(1, "s") if steps.dtype.kind == "m" else steps) / np.diff(clock.index)
-
-
-def _check_step(clock: pd.Series, path: Path, request: Request) -> None:
-    """A table's unit of time is unknown, so another spacing is reported and not resampled."""
-    if len(clock) > 1:
-        request.settle(step=(step := float(_steps(clock).mean())))
-        usual = request.reading.step or step
-        if abs(step - usual) > 0.1 * usual and not any("rows are not resampled" in note for note in request.notes):
-            request.notes.append(f"{path} has a row every {step:.4g}, not every {usual:.4g}; rows are not resampled.")
 
 
 def _from_array(path: str, request: Request) -> np.ndarray:

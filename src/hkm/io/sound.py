@@ -19,6 +19,8 @@ SOUND_SUFFIXES = (".wav", ".wave", ".flac", ".ogg", ".aif", ".aiff", ".mp3")
 MAX_SAMPLES = 1_000_000_000
 MAX_RATE = 10_000_000
 
+_LOUDEST = 16  # whole numbers that were written as floats go past it
+
 
 @dataclass(frozen=True)
 class _Sound:
@@ -49,7 +51,10 @@ def read_sounds(paths: Sequence[str], request: Request) -> list[np.ndarray]:
     ):
         if names:
             request.notes.append(f"{note}: {listed(names, most=2)}.")
-    return list(map_tiles(lambda sound: _samples(sound, rate, channels), sounds, label="Reading sound"))
+    recordings = list(map_tiles(lambda sound: _samples(sound, rate, channels), sounds, label="Reading sound"))
+    if loud := [path for path, samples in zip(paths, recordings) if max(samples.max(), -samples.min()) > _LOUDEST]:
+        request.notes.append(f"Far beyond the full scale of 1, and read as it stands: {listed(loud, most=2)}.")
+    return recordings
 
 
 @contextmanager
@@ -69,7 +74,7 @@ def _described(path: str) -> _Sound:
     with _opened(path) as sound:
         if not sound.frames:
             raise InputError(f"{path} holds no samples. Replace or remove it.")
-        cut_short = bool(re.search(r"data : \d+ \(should be", sound.extra_info))
+        cut_short = bool(re.search(r"(data|SSND) : \d+ \(should be", sound.extra_info))
         return _Sound(path, sound.samplerate, sound.channels, sound.frames, cut_short)
 
 

@@ -10,13 +10,12 @@ import pandas as pd
 from hkm.io.data import Data, Request, row_numbers
 from hkm.io.folders import kind_of, read_examples
 from hkm.io.listings import file_column, is_file_name, locate
-from hkm.io.series_tables import is_archive, is_recording, series_in_rows, starts_with_label, stretches
+from hkm.io.sample_columns import series_in_rows
+from hkm.io.series_tables import is_archive, is_recording, starts_with_label, stretches, unnamed_targets, usual_label
 from hkm.io.tables import Table, read_table
 from hkm.io.targets import split_targets
 from hkm.runtime.errors import InputError
 from hkm.runtime.names import match_names, name_key
-
-_LABEL_NAMES = ("label", "class", "target", "y")
 
 
 def read_table_data(path: Path, request: Request) -> Data:
@@ -47,7 +46,7 @@ def read_table_data(path: Path, request: Request) -> Data:
         frame = frame.drop(columns=ids, errors="ignore")
     if request.reading.kind == "table":
         return request.data(frame, y, names, named_by)
-    if not archive and is_recording(frame, request):
+    if not archive and is_recording(table, frame, request):
         return stretches(table, frame, y, rows, request)
     return request.data(series_in_rows(table, frame, request), y, names, named_by)
 
@@ -85,6 +84,8 @@ def _targets(table: Table, files: str | None, archive: bool, request: Request) -
             return ()
         request.notes.append("Each row is a label and then a series, as in the UCR archive.")
         return ("1",)
+    if files is None and (placed := unnamed_targets(table, request)) is not None:
+        return placed
     known = request.reading.targets
     if known and None not in match_names(known, columns) and files not in known:
         return tuple(map(table.column, known))
@@ -95,9 +96,7 @@ def _targets(table: Table, files: str | None, archive: bool, request: Request) -
     others = [
         name for name in columns if name != files and name_key(name) != name_key(request.id or request.reading.id)
     ]
-    return tuple(
-        others if len(others) == 1 and files else [name for name in others if name_key(name) in _LABEL_NAMES][:1]
-    )
+    return tuple(others) if len(others) == 1 and files else usual_label(others, request)
 
 
 def _split(

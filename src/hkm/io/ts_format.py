@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from hkm.io.data import Data, Request, row_numbers
+from hkm.io.labels import class_positions
 from hkm.io.table_rows import decoded
 from hkm.runtime.errors import InputError
+from hkm.runtime.names import listed
 
 
 def read_ts(path: Path, request: Request) -> Data:
@@ -17,17 +19,18 @@ def read_ts(path: Path, request: Request) -> Data:
         (number, line.strip()) for number, line in enumerate(decoded(path, request.options.encoding).split("\n"), 1)
     ]
     lines = [(number, line) for number, line in lines if line and line[0] not in "#%"]
-    tags = {words[0]: words[1:2] for _, line in lines if line[0] == "@" and (words := line.lower().split())}
+    tags = {words[0].lower(): words[1:] for _, line in lines if line[0] == "@" and (words := line.split())}
     rows = [(number, line) for number, line in lines if line[0] != "@"]
     if "@data" not in tags or not rows:
         raise InputError(f"{path} is not a .ts file of series: it needs a line '@data', and series below it.")
-    classes, amounts, stamped = (tags.get(tag) == ["true"] for tag in ("@classlabel", "@targetlabel", "@timestamps"))
+    said = {tag for tag, words in tags.items() if words and words[0].lower() == "true"}
+    classes, amounts, stamped = (tag in said for tag in ("@classlabel", "@targetlabel", "@timestamps"))
     series, labels = [], []
     for number, line in rows:
         fields = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
         if classes or amounts:
             labels.append(fields.pop().strip())
-            if not fields or not labels[-1] or "," in labels[-1]:
+            if not fields or not labels[-1] or "," in labels[-1] or (labels[-1] == "?" and request.labels):
                 raise InputError(f"{path}, line {number}: a colon and a label must follow the samples.")
         series.append(_channels(fields, f"{path}, line {number}"))
         if series[-1].shape[1] != series[0].shape[1]:
@@ -35,8 +38,18 @@ def read_ts(path: Path, request: Request) -> Data:
                 f"{path}, line {number}: there are {series[-1].shape[1]} channels, but the first series has "
                 f"{series[0].shape[1]}. Is the file cut short?"
             )
+    if classes and request.labels:
+        labels = _as_declared(labels, tags["@classlabel"][1:], path, request)
     request.settle(kind="series", channels=series[0].shape[1], classify=classes if labels else None)
     return request.data(series, labels or None, row_numbers(range(len(series))), "row")
+
+
+def _as_declared(labels: list[str], declared: list[str], path: Path, request: Request) -> list[str]:
+    """Labels that differ from a declared class only in case or in a number's spelling are that class."""
+    places = class_positions(np.array(declared), labels)
+    if declared and (others := dict.fromkeys(label for label, at in zip(labels, places) if at is None)):
+        request.notes.append(f"The line @classLabel of {path} does not list {listed(list(others))}.")
+    return [label if at is None else declared[at] for label, at in zip(labels, places)]
 
 
 def _channels(fields: list[str], where: str) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Series in their final form: padding trimmed, long recordings cut into windows, equal lengths in one array."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +9,22 @@ import numpy as np
 
 from hkm.io.data import Data, Request, counted
 from hkm.runtime.errors import InputError
+from hkm.runtime.names import listed
+from hkm.runtime.on_disk import OnDisk
 from hkm.runtime.resources import current
 
 MAX_WINDOWS = 10_000_000
 
 
 def finished_series(data: Data, request: Request) -> Data:
-    window = _samples("--window", request.window, request.reading.rate) or request.reading.window
+    window = window_length(request)
     hop = _samples("--hop", request.hop, request.reading.rate) or (None if request.window else request.reading.hop)
     if hop and not window:
         raise InputError("--hop is the step between windows, so it needs --window.")
-    X = _unpadded(_with_gaps(data.X, request.reading.nodata))
+    X = data.X.with_channels() if isinstance(data.X, OnDisk) else data.X
+    if isinstance(X, OnDisk) and not window and request.reading.nodata is None:
+        return replace(data, X=X)  # it stays on disk, and the recipe cuts off any padding
+    X = _unpadded(_with_gaps(X, request.reading.nodata))
     if not window:
         for name, series in zip(data.names, X if isinstance(X, list) else ()):
             if np.isnan(series[-1]).all():
@@ -28,11 +34,15 @@ def finished_series(data: Data, request: Request) -> Data:
     return _cut(replace(data, X=X), window, hop or window, request)
 
 
+def window_length(request: Request) -> int | None:
+    return _samples("--window", request.window, request.reading.rate) or request.reading.window
+
+
 def _samples(flag: str, length: int | str | None, rate: int | None) -> int | None:
     """A count of samples, from one or from a duration such as "0.5s" or "20ms"."""
     if length is None:
         return None
-    match = re.fullmatch(r"(\d{1,12})|(\d{0,9}[.,]?\d{1,9}) ?(m?)s", str(length).strip().lower())
+    match = re.fullmatch(r"(\d{1,12})|(?![1-9]\d*,\d{3}\D)(\d{0,9}[.,]?\d{1,9}) ?(m?)s", str(length).strip().lower())
     if match and match[2] and not rate:
         raise InputError(
             f"{flag} {length} needs a sample rate, which this data lacks. Give --rate, or a count of samples."
@@ -70,6 +80,17 @@ def _cut(data: Data, window: int, hop: int, request: Request) -> Data:
     counts = [max(len(series) - window, 0) // hop + 1 for series in data.X]
     if sum(counts) > MAX_WINDOWS:
         raise InputError(f"That makes {sum(counts):,} windows, and the limit is {MAX_WINDOWS:,}. Give a larger --hop.")
+    if not request.fitted and 2 * (longest := max(map(len, data.X))) < window:
+        raise InputError(
+            f"The window has {window:,} samples, but the longest of the {counted(len(counts), 'recording')} only "
+            f"{longest:,}. Give a shorter one; or, if time runs down an array's rows, save it as (1, length, channels)."
+        )
+    classes = Counter(data.y.tolist() if data.y is not None and request.reading.classify and not request.fitted else ())
+    if alone := [label for label, count in classes.items() if count == 1]:
+        request.notes.append(
+            f"All windows of class {listed(alone)} come from one recording, which is left out whole: the estimate "
+            "counts the class as never recognised, and probabilities suffer. Give two or more recordings of each."
+        )
     if short := sum(len(series) < window for series in data.X):
         request.notes.append(f"Kept whole {counted(short, 'recording')} shorter than the window of {window:,} samples.")
     groups = np.repeat(np.arange(len(counts)), counts)
