@@ -8,6 +8,7 @@ import pytest
 from oracles import finite
 
 import hkm
+from hkm.auto.trust.duplicates import Duplicate, duplicates
 from hkm.layers import Conv, Flatten, GlobalPool, Group, Pool, Relu
 
 LENGTH = 64
@@ -158,6 +159,12 @@ def test_each_channel_has_its_own_scale():
         fitted.predict(X.swapaxes(1, 2))
 
 
+def test_channels_that_come_first_unannounced_get_a_warning():
+    X, y = shapes(12)
+    with pytest.warns(UserWarning, match="64 channels and a length of only 1.*channels_first"):
+        classifier(symmetry=None).fit(X[:, None], y)
+
+
 def test_very_many_channels_are_reduced():
     (X, y), rng = shapes(120), np.random.default_rng(1)
     X = X[..., None] * rng.normal(size=200) + rng.normal(size=(120, LENGTH, 200))
@@ -180,6 +187,20 @@ def test_windows_of_one_recording_are_left_out_together():
     X = rng.normal(size=(20, LENGTH)).cumsum(axis=1)[groups] + 0.7 * rng.normal(size=(100, LENGTH))
     assert classifier().fit(X, groups % 2).validation_score_ > 0.9
     assert classifier().fit(X, groups % 2, groups=groups).validation_score_ < 0.75
+
+
+def test_smooth_series_that_are_merely_alike_are_not_copies():
+    rng, kin = np.random.default_rng(0), np.arange(60) // 2
+    waves = np.sin(np.outer(np.arange(1, 9), np.linspace(0, np.pi, 100)))
+    X = (rng.normal(size=(30, 8))[kin] + 0.12 * rng.normal(size=(60, 8))) @ waves
+    assert "copies" not in classifier(symmetry=None).fit(X, kin % 2).choices_
+    assert classifier(symmetry=None).fit(X[2 * kin], kin % 2).choices_["copies"].startswith("30 found")
+
+
+def test_copies_of_long_series_are_found_also_when_reversed(model):
+    X = list(np.random.default_rng(0).normal(size=(6, 100_003)))
+    found, _ = duplicates(model.model_, [*X, X[2][::-1]])
+    assert found == [Duplicate(6, 2, "reversed")]
 
 
 def test_like_reuses_the_network(model):
@@ -209,6 +230,12 @@ def test_saving_pickling_and_threads_change_nothing(model, tmp_path):
         (np.arange(2.0), r"pass \[series\]"),
         (np.ones((2, 4, 4, 3)), "must have shape"),
         (np.full((2, 5), np.nan), "nothing but NaN"),
+        (pd.DataFrame(np.eye(2)).assign(day=pd.Timestamp("2024-01-01")), "real numbers"),
+        (pd.DataFrame(1j * np.eye(2)), "real numbers"),
+        (
+            [pd.DataFrame(np.eye(2), columns=list(names)) for names in ("xy", "yx")],
+            "Series 1 has its columns in another",
+        ),
     ],
 )
 def test_bad_series_are_refused_with_the_cause(X, message):

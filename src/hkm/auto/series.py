@@ -1,5 +1,6 @@
 """The recipe for series: choose levels, a symmetry and a layout; draw a network; fit a head."""
 
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -103,6 +104,12 @@ def _choose(
         given = replace(given, group=group, spread=given.spread and group is not None)
     group = group if given is None else given.group
     intake = _intake(series, task, settings.seed)
+    if series.channels > 4 * intake.length:
+        warnings.warn(
+            f"The series have {series.channels:,} channels and a length of only {series.samples // len(series):,}. "
+            "If those are the wrong way round, check channels_first.",
+            stacklevel=2,
+        )
     if group not in ("auto", None):
         as_group(group).order(intake.shape)
         intake = intake.under(as_group(group))

@@ -38,6 +38,7 @@ class Series:
             _check_shape(X.shape[1:], "Each series")
             self.items = X.with_channels() if isinstance(X, OnDisk) else np.atleast_3d(X)
         else:
+            _check_names(X)
             self.items = [_item(item, f"Series {row}") for row, item in enumerate(X)]
         self.samples = sum(map(len, self.items)) if isinstance(self.items, list) else len(X) * X.shape[1]
         self.channels = self.items[0].shape[1]
@@ -66,13 +67,29 @@ class Series:
 
 def _numbers(given: Any, name: str) -> np.ndarray:
     try:
-        array = given.to_numpy(np.float64, na_value=np.nan) if hasattr(given, "iloc") else np.asarray(given)
+        array = _frame_numbers(given) if hasattr(given, "iloc") else np.asarray(given)
         array = np.where(given.mask, np.nan, array) if isinstance(given, np.ma.MaskedArray) else array
         if array.dtype.kind in "biufO":
             return array.astype(np.float64) if array.dtype == object else array
     except (TypeError, ValueError):
         pass
     raise InputError(f"{name} must hold real numbers only, with NaN for gaps. Drop any labels, names and dates.")
+
+
+def _frame_numbers(frame: Any) -> np.ndarray:
+    """pandas would turn dates into counts of nanoseconds, and drop imaginary parts."""
+    if any(dtype.kind in "mMc" for dtype in (frame.dtypes if frame.ndim == 2 else [frame.dtype])):
+        raise TypeError
+    return frame.to_numpy(np.float64, na_value=np.nan)
+
+
+def _check_names(items: Any) -> None:
+    """Channels go by position, so data frames must agree on them."""
+    names = {row: list(item.columns) for row, item in enumerate(items) if hasattr(item, "columns")}
+    first = next(iter(names.values()), [])
+    for row, own in names.items():
+        if own != first and set(own) == set(first):
+            raise InputError(f"Series {row} has its columns in another order than the first. Pass frame[{first}].")
 
 
 def _item(given: Any, name: str) -> np.ndarray:

@@ -17,6 +17,7 @@ from hkm.runtime.tiles import map_tiles, spans
 _SIDE, _LENGTH, _CHANNELS = 16, 256, 4
 _CANDIDATES = 16
 _SAME, _NEAR = 0.01, 0.25  # distances between sketches of norm 1
+_NEAR_SERIES = 0.05  # smooth series lie closer together than pictures, and are seldom recompressed
 _NEARER = 0.25  # of the distance to the farther candidates, which are merely alike
 _SCREENED = 40
 _COMMON = 0.05  # the share of copies that is worth a second fit
@@ -61,7 +62,7 @@ def regrouped(model: NetworkModel, X: Any, task: Task) -> Task | None:
     rows, at = np.unique(head.rows[np.column_stack([places, neighbours])], return_inverse=True)
     trios = _sketches(model, X, rows)[at.reshape(-1, 3)]
     nearest, farther = _apart(trios[:, 0], trios[:, 1:]).min(axis=2).T
-    if np.count_nonzero(_close(nearest, farther)) < 2:
+    if np.count_nonzero(_close(nearest, farther, trios[:, 0])) < 2:
         return None
     grouped = with_copies_grouped(task, [(each.row, each.original) for each in duplicates(model, X)[0]])
     return grouped if units.max() - grouped.units.max() >= _COMMON * len(task) else None
@@ -82,7 +83,8 @@ def _sketches(model: Any, X: Any, rows: np.ndarray | None = None) -> np.ndarray:
 
     def shrunk(batch: np.ndarray) -> np.ndarray:
         batch = batch[..., :: -(-batch.shape[-1] // _CHANNELS)]
-        return resize(np.ascontiguousarray(batch if batch.ndim == 4 else batch[:, :, None], np.float32), size)
+        batch = batch if batch.ndim == 4 else _shortened(batch, 2 * _LENGTH)[:, :, None]
+        return resize(np.ascontiguousarray(batch, np.float32), size)
 
     def work(span: slice) -> np.ndarray:
         items: Any = inputs[chosen[span]]
@@ -91,6 +93,16 @@ def _sketches(model: Any, X: Any, rows: np.ndarray | None = None) -> np.ndarray:
         return small / (np.sqrt(np.square(small).sum(axis=(1, 2, 3), keepdims=True)) + 1e-30)
 
     return np.concatenate(list(map_tiles(work, spans(len(chosen), 16), label="Looking for copies")))
+
+
+def _shortened(series: np.ndarray, most: int) -> np.ndarray:
+    """Means over equal stretches, since `resize` holds a weight for every pair of an old and a new sample."""
+    if (length := series.shape[1]) <= most:
+        return series
+    whole, part = np.divmod(np.arange(1, most + 1) * length, most)
+    sums = np.cumsum(series, axis=1, dtype=np.float64)[:, whole - 1]
+    sums += series[:, np.minimum(whole, length - 1)] * (part / most)[:, None]
+    return np.diff(sums, axis=1, prepend=0) * (most / length)
 
 
 def _signatures(sketches: np.ndarray) -> np.ndarray:
@@ -119,7 +131,7 @@ def _matches(sketches: np.ndarray, known: np.ndarray) -> list[Duplicate]:
         rows, originals = np.arange(span.start, span.stop), candidates[span]
         apart = _apart(sketches[span], known[originals])
         least = apart.min(axis=2)
-        copies = _close(least, np.quantile(least, 0.75, axis=1, keepdims=True))
+        copies = _close(least, np.quantile(least, 0.75, axis=1, keepdims=True), known)
         copies &= originals < rows[:, None] if sketches is known else True
         moves, firsts = np.argmax(apart <= least[..., None] + 1e-4, axis=2), copies.argmax(axis=1)
         found = ((at, firsts[at]) for at in np.flatnonzero(copies.any(axis=1)))
@@ -136,5 +148,5 @@ def _apart(sketches: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(squares, 0))
 
 
-def _close(distances: np.ndarray, farther: np.ndarray) -> np.ndarray:
-    return distances < np.clip(_NEARER * farther, _SAME, _NEAR)
+def _close(distances: np.ndarray, farther: np.ndarray, sketches: np.ndarray) -> np.ndarray:
+    return distances < np.clip(_NEARER * farther, _SAME, _NEAR_SERIES if sketches.shape[2] == 1 else _NEAR)
