@@ -1,0 +1,29 @@
+site_name: hkm
+theme: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Start: index.md
+  - Using it:
+      - Images: images.md
+      - Series: series.md
+      - Tables: tables.md
+      - How far to trust a model: trust.md
+      - The command line: cli.md
+      - Serving a model: serving.md
+      - Past one laptop: scale.md
+      - Troubleshooting: troubleshooting.md
+  - The parts:
+      - Networks: networks.md
+      - Exact kernels: kernels.md
+      - Kernel machines: machines.md
+      - Densities and neighbours: densities.md
+      - PyTorch and backbones: torch.md
+      - The theory, tested: theory.md
+  - Look-up:
+      - Reference: api.md
+      - Limits: limits.md
+      - Model files: format.md
+      - Benchmarks: benchmarks.md
+      - Architecture: architecture.md
