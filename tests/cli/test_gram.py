@@ -97,10 +97,10 @@ def test_reads_image_files_and_grey_arrays(small_tiles):
 
 
 def test_reads_signals_and_flat_rows(X):
-    signals, kernel = X.reshape(11, 64, 3), describe(Network([Conv((3,)), Relu(), Flatten()]))
+    signals, kernel = X.reshape(11, 64, 3), describe(Network([Conv(3), Relu(), Flatten()]))
     np.save("X.npy", signals)
-    run(*COMMAND, "--network", "net.json", "--kind", "series")
-    assert np.array_equal(np.load("K.npy"), kernel(signals))
+    assert "a signal of 64 x 3" in run(*COMMAND, "--network", "net.json", "--kind", "series")
+    assert np.array_equal(np.load("K.npy"), kernel.set_params(input_shape=(64, 3))(signals))
     np.save("X.npy", X.reshape(11, -1))
     run(*COMMAND, "--input-shape", "8,8,3")
     assert np.array_equal(np.load("K.npy"), NetworkKernel(myrtle(5))(X))
@@ -115,6 +115,25 @@ def test_reads_tables_by_column_name(X):
     assert "'label'" in run(*command, status=2)
     run(*command, "--target", "label")
     np.testing.assert_allclose(np.load("K.npy"), kernel(rows, rows[:4]), atol=1e-6)
+    table[:3].drop(columns="label").to_csv("two.csv", index=False)
+    assert "columns 'a', 'b', 'c'." in run(*command, "--target", "label")
+    np.testing.assert_allclose(np.load("K.npy"), kernel(rows, rows[:3]), atol=1e-6)
+
+
+@pytest.mark.parametrize("columns", [["a", "b", "c"], None])
+@pytest.mark.parametrize("saves", [1, 2])
+def test_the_row_numbers_of_pandas_are_no_input(X, columns, saves):
+    rows, kernel = X[:, 0, 0].round(3), describe(Network([Dense(), Relu()]))
+    pd.DataFrame(rows, columns=columns).to_csv("one.csv")
+    if saves == 2:
+        pd.read_csv("one.csv").to_csv("one.csv", index=False)
+    assert "Left out the first column" in run("gram", "one.csv", "--network", "net.json", "-o", "K.npy")
+    np.testing.assert_allclose(np.load("K.npy"), kernel(rows), atol=1e-6)
+
+
+def test_says_which_pixels_are_not_scaled(X):
+    np.save("bytes.npy", np.ones(X.shape, np.uint8))
+    assert "pixels of bytes.npy" in run(*COMMAND, "bytes.npy")
 
 
 @pytest.mark.parametrize(
@@ -128,6 +147,7 @@ def test_reads_tables_by_column_name(X):
         (["--input-shape", "big"], "--input-shape takes"),
         (["-o", "X.npy"], "reads that file"),
         (["-o", "nowhere/K.npy"], "does not exist"),
+        (["-o", "K.csv"], "must end in .npy"),
         (["small.npy"], "one shape"),
         (["huge.npy"], "Item 3 of huge.npy"),
     ],
@@ -172,6 +192,12 @@ def test_notices_what_has_changed(X, small_tiles, monkeypatch):
     assert "damaged" in run(*COMMAND, status=2)
     run(*COMMAND, "--restart")
     assert np.array_equal(np.load("K.npy"), NetworkKernel(myrtle(5))(X))
+
+
+def test_names_a_change_of_tiles(X, small_tiles, monkeypatch):
+    fill_the_disk(monkeypatch)
+    monkeypatch.setattr(Recursion, "tile_size", lambda self, A: 4)
+    assert "another tile size" in run(*COMMAND, status=2)
 
 
 def test_notices_inputs_that_change_while_it_runs(X, small_tiles, monkeypatch):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from sklearn.svm import SVC
 
 import hkm
 from hkm import layers as L
@@ -99,8 +100,38 @@ def test_mistakes_get_a_message(kernel, Y, message):
 def test_refuses_at_once_what_is_too_large():
     with pytest.raises(hkm.InputError, match="20,000 cells.*NetworkFeatures"):
         NetworkKernel(Network([Conv((3,)), Relu(), GlobalPool()]))(np.ones((1, 20_000, 1)))
-    with hkm.resources(memory="1MB"), pytest.raises(hkm.InputError, match="working memory"):
+    with hkm.resources(memory="5MB"), pytest.raises(hkm.InputError, match="working memory"):
         NetworkKernel(myrtle(5))(images(1, 64))
+    with hkm.resources(memory="50MB"), pytest.raises(hkm.InputError, match=r"Planning.*about 2\d\d.\d MB.*50.0 MB"):
+        NetworkKernel(Network([Conv((3,)), Relu(), GlobalPool()]))(np.ones((1, 1000, 1)))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("layers", "scale"),
+    [
+        ([Conv(3, padding="circular"), Relu()] * 100, 1e-6),
+        ([Conv(3), L.Sign()], 1e-19),
+        ([Conv(3), L.Normalize()], 1e-30),
+        ([Flatten(), Dense(), L.Step()], 1e-30),
+        ([Conv(3)], 1e-21),
+    ],
+)
+def test_says_when_float32_underflows(layers, scale):
+    X, network = images(3, 4), Network([*layers, Flatten()])
+    X[0] = 0
+    NetworkKernel(network)(X)
+    X[1] *= scale
+    assert NetworkKernel(network, dtype="float64")(X)[1, 1] > 0
+    with pytest.warns(UserWarning, match="underflows float32.*float64"):
+        NetworkKernel(network)(X)
+
+
+def test_scikit_learn_gets_a_symmetric_matrix_for_half_the_work(monkeypatch):
+    X, kernel = images(6, 16), NetworkKernel(myrtle(5))
+    monkeypatch.delattr(Recursion, "block")  # only the triangle is left to call
+    assert SVC(kernel=kernel).fit(X, np.arange(6) % 2).shape_fit_[0] == 6
+    assert np.array_equal(kernel.both(X, X).nngp, kernel(X))
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e6])

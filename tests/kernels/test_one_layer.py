@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 import hkm
 from hkm.kernels import ArcCosine, Gaussian, GroupAverage, Linear, NetworkKernel, Normalized, Polynomial, StepKernel
-from hkm.layers import Dense, Group, Network, Relu
+from hkm.layers import Conv, Dense, Flatten, Group, Network, Relu
 
 A = np.array([[3.0, -1, -2, 0]]) / np.sqrt(14)
 Z = np.array([[1.0, 2, 0, -1]]) / np.sqrt(6)
@@ -84,6 +84,32 @@ def test_one_sum_is_used_only_where_it_is_enough():
     X = np.ones((1, 8, 8, 1))
     assert GroupAverage(ArcCosine(), "d4").prepare(X).terms == 8
     assert GroupAverage(Normalized(StepKernel(p=9, templates=TEMPLATES)), "d4").prepare(X).terms == 64
+
+
+@pytest.mark.parametrize("first", [Conv((2, 2)), Flatten()])
+@pytest.mark.parametrize("group", ["flip", "shifts", "negate"])
+def test_group_average_reads_items_as_the_network_inside_does(first, group):
+    X = np.random.default_rng(0).normal(size=(3, 3, 3, 1))
+    network = Network([first, Dense(b_std=0.5), Relu(), Flatten()])
+    expected = 2 * NetworkKernel(Network(network.layers, group=group))(X)
+    told = GroupAverage(2 * NetworkKernel(network, input_shape=(3, 3, 1)), group)
+    np.testing.assert_allclose(told(X.reshape(3, -1)), expected, rtol=1e-5)
+    if isinstance(first, Conv):  # its window says that these are grey images
+        np.testing.assert_allclose(GroupAverage(2 * NetworkKernel(network), group)(X[..., 0]), expected, rtol=1e-5)
+
+
+def test_a_group_may_read_items_in_another_shape_than_the_network():
+    X = np.random.default_rng(0).normal(size=(3, 12))
+    kernel = NetworkKernel(Network([Conv(3, padding="circular"), Relu(), Flatten()]), input_shape=(4, 3))
+    expected = kernel(Group("shifts").orbit(X).reshape(-1, 12)).reshape(3, 12, 3, 12).mean(axis=(1, 3))
+    np.testing.assert_allclose(GroupAverage(kernel, "shifts", input_shape=(12, 1))(X), expected, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:StepKernel")
+@pytest.mark.parametrize("kernel", [ArcCosine(), Polynomial(), StepKernel(), StepKernel(templates=np.ones((2, 2)))])
+def test_overflow_is_an_error(kernel):
+    with pytest.raises(hkm.InputError, match="overflows float64"):
+        kernel([[1e308, 1e308], [0, 1]])
 
 
 def test_normalized_leaves_zero_inputs_at_zero():

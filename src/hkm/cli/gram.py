@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hkm.layers import Network
 
 _PRESETS = {f"myrtle{depth}": depth for depth in (5, 7, 10)}
+_ITEMS = ("a vector of length {}", "a signal of {} x {} (samples, channels)", "an image of {} x {} x {}")
 
 
 @reads_data
@@ -53,14 +54,17 @@ def gram(
     kinds = tuple(dict.fromkeys(check_choice("--get", name.strip().lower(), KINDS) for name in get.split(",")))
     numbers = np.dtype(check_choice("--dtype", dtype, ("float32", "float64")))
     divisor = None if divide_by is None else check_number("--divide-by", divide_by, above=0)
-    kernel = NetworkKernel(_network(network), dtype=dtype, input_shape=_shape(input_shape))
+    layers, item_shape = _network(network), _shape(input_shape)
     check_output(output, [*paths, Path(network)])
+    if output.suffix.lower() != ".npy":
+        raise InputError(f"The matrix is written in NumPy's format, so the output must end in .npy; got {output}.")
     sources = open_inputs(partial(read, kind=kind, labels=False), paths, numbers, divisor)
+    kernel = NetworkKernel(layers, dtype=dtype, input_shape=item_shape or sources[0].item_shape)
 
     prepare = partial(kernel.prepare_for, ntk="ntk" in kinds)
     with hkm.resources(progress=False):
         sample = prepare(sources[0][:1])
-        sample.against(prepare(sources[-1][:1]))
+    say(f"Each input is {_ITEMS[len(sample.shape) - 1].format(*sample.shape)}.")
     tiling = Tiling(len(sources[0]), len(sources[-1]), kernel.tile_size(sample), symmetric=other is None)
     inputs = [OnDemand(prepare, source) for source in sources]
     work = TileWork(inputs[0], inputs[-1], tiling, kinds)
@@ -72,7 +76,8 @@ def gram(
             "--get": ",".join(kinds),
             "network": sha256(kernel.network.to_json().encode()).hexdigest(),
             "set of inputs": fingerprint(sources, paths, sample.shape),
-            "version of hkm": [hkm.__version__, tiling.side],
+            "version of hkm": hkm.__version__,
+            "tile size, which follows --device and a device's --memory": tiling.side,
         }
         file.begin(job, restart=restart)
         if file.done:

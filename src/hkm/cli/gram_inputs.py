@@ -24,21 +24,34 @@ from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 def open_inputs(read: Reader, paths: Sequence[Path], dtype: np.dtype, divisor: float | None) -> list[Mapped]:
     """A source for each path. A second one is read as the first was."""
     first = read(paths[:1])
+    columns = _columns(first.X) if isinstance(first.X, pd.DataFrame) else None
     sources = []
-    for data, path in zip([first, *(read([path], like=first) for path in paths[1:])], paths):
-        items, shape = _items(data, first, path)
+    for data, path in zip([first, *(read([path], like=first, target=None) for path in paths[1:])], paths):
+        items, shape = _items(data, columns, path)
         shape = (*shape, 1) if data.kind == "image" and len(shape) == 2 else shape
         sources.append(Mapped(partial(_numbers, shape, dtype, divisor or 1.0), items, shape))
-    if divisor is None and first.kind == "image" and np.asarray(first.X[0]).dtype == np.uint8:
-        say("Pixels are used as they are stored, from 0 to 255. --divide-by 255 scales them.")
+        if divisor is None and data.kind == "image" and np.asarray(data.X[0]).dtype == np.uint8:
+            say(f"The pixels of {path} are used as they are stored, from 0 to 255. --divide-by 255 scales them.")
+    if (shape := sources[0].item_shape) != (other := sources[-1].item_shape):
+        raise InputError(f"A kernel compares inputs of one shape, but {paths[0]} has {shape} and {paths[-1]} {other}.")
     return sources
 
 
-def _items(data: Data, first: Data, path: Path) -> tuple[Any, tuple[int, ...]]:
+def _columns(table: pd.DataFrame) -> list[str]:
+    """All but a first column without a title, which is how pandas and R write the names of rows."""
+    columns = list(table.columns)
+    if len(columns) > 1 and str(columns[0]).lower() in ("unnamed 1", "unnamed: 0"):
+        say("Left out the first column, which has no title.")
+        columns = columns[1:]
+    say(f"Using the columns {listed(columns)}. --target and --id leave one out.")
+    return columns
+
+
+def _items(data: Data, columns: list[str] | None, path: Path) -> tuple[Any, tuple[int, ...]]:
     X = on_disk(data.X)
     if isinstance(X, pd.DataFrame):
-        if isinstance(first.X, pd.DataFrame):
-            X = X.iloc[:, find_columns(list(first.X.columns), list(X.columns), str(path))]
+        if columns is not None:
+            X = X.iloc[:, find_columns(columns, list(X.columns), str(path))]
         if words := [name for name, column in X.items() if column.dtype.kind not in "biuf"]:
             raise InputError(
                 f"A network takes numbers, but {path} has other things in {listed(words)}. Name a column to leave "

@@ -76,7 +76,7 @@ class GroupAverage(Kernel):
     """The mean of k(g x, h y) over all g and h in `group`: invariant in each input, for any kernel.
 
     Where k(g x, g y) = k(x, y) is known, one sum over the group gives the same. Flat rows that hold images or
-    signals need `input_shape`.
+    signals need `input_shape`, here or in a kernel inside.
 
     >>> from hkm.kernels import Linear
     >>> GroupAverage(Linear(), "reverse")([[1.0, 3.0]], [[1.0, 0.0], [0.0, 1.0]])
@@ -99,9 +99,12 @@ class GroupAverage(Kernel):
         return _Orbits(items, kept, order, prepare, group.exact and preserved(kernel, group, shape), shape)
 
     def _item_shape(self, data_shape: Shape, group: Group) -> Shape:
-        given = self.input_shape if self.input_shape is not None else getattr(self.kernel, "input_shape", None)
-        if given is not None or len(data_shape) != 3:
-            return Network([]).item_shape(data_shape, given)
+        """That which this kernel or else one inside it was told, or which the group or a network's windows imply."""
+        arguments = sorted(self.get_params().items(), key=lambda argument: argument[0].count("__"))
+        given = next((shape for name, shape in arguments if name.endswith("input_shape") and shape is not None), None)
+        network = next((part for _, part in arguments if isinstance(part, Network)), None)
+        if given is not None or network is not None or len(data_shape) != 3:
+            return (network or Network([])).item_shape(data_shape, given)
         moves = set(group.factors) - {"negate"}
         if moves == {"shifts"}:
             raise InputError(

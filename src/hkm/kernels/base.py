@@ -36,8 +36,8 @@ class Kernel(BaseEstimator):
     """
 
     def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
-        """The matrix k(x_i, y_j). Without `Y` it is that of `X` with itself, and only half is computed."""
-        return self.matrix(self.prepare(X), None if Y is None else self.prepare(Y))
+        """The matrix k(x_i, y_j). For `X` with itself, which needs no `Y`, only half is computed."""
+        return self.matrix(self.prepare(X), None if Y is None or Y is X else self.prepare(Y))
 
     def diag(self, X: Any) -> np.ndarray:
         """k(x_i, x_i)."""

@@ -70,7 +70,7 @@ class NetworkKernel(Kernel):
 
     def both(self, X: Any, Y: Any = None) -> Kernels:
         """The matrices of both kinds, from one pass."""
-        A, B = self.prepare_for(X, ntk=True), None if Y is None else self.prepare_for(Y, ntk=True)
+        A, B = self.prepare_for(X, ntk=True), None if Y is None or Y is X else self.prepare_for(Y, ntk=True)
         return Kernels(*self._matrices(A, B, KINDS, "Kernel"))
 
     def prepare(self, X: Any) -> Inputs:
@@ -125,7 +125,8 @@ class NetworkKernel(Kernel):
 
 @preserved.register
 def _(kernel: NetworkKernel, group: Group, shape: Shape) -> bool:
-    return kernel.network.group is None and preserves(kernel.network.layers, group, shape)
+    same_view = kernel.input_shape is None or tuple(kernel.input_shape) == shape
+    return same_view and kernel.network.group is None and preserves(kernel.network.layers, group, shape)
 
 
 @block_pairs.register

@@ -26,16 +26,17 @@ class _OfProducts(Kernel):
     def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         check_widths(A, B)
         with np.errstate(all="ignore"):
-            return self._finite(self._formula(A @ B.T, np.vecdot(A, A)[:, None], np.vecdot(B, B)))
+            return _finite(self, self._formula(A @ B.T, np.vecdot(A, A)[:, None], np.vecdot(B, B)))
 
     def block_diag(self, A: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return self._finite(self._formula(*[np.vecdot(A, A)] * 3))
+            return _finite(self, self._formula(*[np.vecdot(A, A)] * 3))
 
-    def _finite(self, entries: np.ndarray) -> np.ndarray:
-        if not np.isfinite(entries).all():
-            raise InputError(f"{self!r} overflows {entries.dtype} on these inputs. Scale them down.")
-        return entries
+
+def _finite(kernel: Kernel, entries: np.ndarray) -> np.ndarray:
+    if not np.isfinite(entries).all():
+        raise InputError(f"{type(kernel).__name__} overflows {entries.dtype} on these inputs. Scale them down.")
+    return entries
 
 
 @stored
@@ -117,7 +118,8 @@ class StepKernel(Kernel):
             raise InputError(f"Each template holds {templates[0].size} numbers, but each input {rows.shape[1]}.")
         templates = templates.reshape(-1, *items.shape[1:])
         copies = (group.act(templates, g) for g in range(group.order(items.shape[1:]))) if group else [templates]
-        products = np.stack([rows @ copy.reshape(len(copy), -1).T for copy in copies], axis=2)
+        with np.errstate(all="ignore"):
+            products = _finite(self, np.stack([rows @ copy.reshape(len(copy), -1).T for copy in copies], axis=2))
         products.sort(axis=2)
         self._check_reach(float(products.max()))
         return products
@@ -133,7 +135,7 @@ class StepKernel(Kernel):
     def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         if A.ndim == 2:
             check_widths(A, B)
-            return float(self.p) - np.sqrt(squared_distances(A, B))
+            return _finite(self, float(self.p) - np.sqrt(squared_distances(A, B)))
         dtype = np.result_type(A, B)
         return (self.p - _mean_maxima(np.require(A, dtype, ["C", "W"]), np.require(B, dtype, ["C", "W"]))).astype(dtype)
 

@@ -1,5 +1,6 @@
 """The kernel of a list of layers, for inputs of one shape."""
 
+import warnings
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
@@ -51,6 +52,7 @@ class Recursion(Kernel):
         for step in filter(_has_deviations, steps):
             places[step] = self.table_size
             self.table_size += 2 * int(np.prod(step.extent))
+        self.dual_starts = [(places[step] - self.cells) // 2 for step in filter(_has_deviations, steps)]
         self.unbanded = plan(steps[-1:], places, dtype, ntk=ntk, measure=False)
         self.program = banded(self.unbanded, self.table_size)
         self.measures = [plan(targets, places, dtype, ntk=False, measure=True) for targets in _rounds(steps)]
@@ -101,7 +103,16 @@ class Recursion(Kernel):
         diagonals = self._wholes("block_diag", A)
         for program in self.measures:
             self._run(program, A, everyone, A, everyone, diagonals)
-        return self._check_finite(tables)
+        self._check_underflow(X[span], self._check_finite(tables)[:, self.cells :: 2])
+        return tables
+
+    def _check_underflow(self, X: np.ndarray, deviations: np.ndarray) -> None:
+        """Warn if all of an input's variances at some activation are so small that they lose digits, or vanish."""
+        peaks = np.maximum.reduceat(deviations, self.dual_starts, axis=1) if self.dual_starts else np.zeros((len(X), 1))
+        vanished = X[~peaks.all(axis=1)]  # these may be zero, or too small to square
+        sizes = np.append(peaks, np.abs(vanished).max(axis=tuple(range(1, X.ndim))))
+        if ((sizes > 0) & (sizes < 100 * np.sqrt(np.finfo(self.dtype).tiny))).any():
+            warnings.warn(f"The kernel underflows {self.dtype} and may be wrong. {self._advice('up')}", stacklevel=2)
 
     def block(self, A: Rows, B: Rows) -> np.ndarray:
         wholes = self._wholes("block", A, B)
@@ -176,9 +187,12 @@ class Recursion(Kernel):
 
     def _check_finite(self, numbers: np.ndarray) -> np.ndarray:
         if not np.isfinite(numbers).all():
-            advice = "Use dtype='float64', or scale" if self.dtype == np.float32 else "Scale"
-            raise InputError(f"The kernel overflows {self.dtype}. {advice} the inputs or w_std down.")
+            raise InputError(f"The kernel overflows {self.dtype}. {self._advice('down')}")
         return numbers
+
+    def _advice(self, way: str) -> str:
+        start = "Use dtype='float64', or scale" if self.dtype == np.float32 else "Scale"
+        return f"{start} the inputs or w_std {way}."
 
 
 @preserved.register

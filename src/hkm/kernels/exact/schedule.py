@@ -14,8 +14,10 @@ import numpy as np
 
 from hkm.kernels.exact.steps import COLUMNS, ROWS, Mix, Step
 from hkm.runtime.errors import InputError
+from hkm.runtime.resources import check_room, current
 
 MAX_TERMS = 1 << 26
+_TERM_BYTES = 55  # measured, at the peak of planning
 _AMPLE_SLOTS = 1 << 19
 
 
@@ -51,16 +53,20 @@ def lay_out(steps: list[Step], targets: list[Step], tracks: dict[Step, int]) -> 
 def _needs(steps: list[Step], targets: list[Step], axis: int) -> dict[Step, np.ndarray]:
     wanted = defaultdict(list, {step: [np.arange(step.extent[axis]) * (step.extent[axis] + 1)] for step in targets})
     needs, terms = {}, 0
+    taps = {step: 1 if (window := step.window(axis)) is None else window.taps for step in steps}
     for step in reversed(steps):
         needs[step] = read = _distinct(np.concatenate(wanted.pop(step)))
         window = step.window(axis)
-        terms += len(read) * (1 if window is None else window.taps)
+        terms += (own := len(read) * taps.pop(step))
         if terms > MAX_TERMS:
             raise InputError(
                 f"An exact kernel that pools over an axis of {max(each.extent[axis] for each in steps):,} cells needs "
                 f"a plan of more than {MAX_TERMS:,} terms for this network. Use shorter inputs, strides, Flatten() "
                 "in place of pooling, or hkm.NetworkFeatures."
             )
+        if terms * _TERM_BYTES > current().memory:
+            earlier = sum(min(own, each.extent[axis] ** 2) * count for each, count in taps.items())  # an estimate
+            check_room("Planning this exact kernel", (terms + earlier) * _TERM_BYTES, "use smaller inputs")
         read = read if window is None else window.reads(read)[1]
         for source in step.inputs:
             wanted[source].append(read)

@@ -63,7 +63,7 @@ class Window:
         padding = ((0, 0), (0, -self.cells.shape[1] % size))
         cells, weights = (np.pad(part, padding).reshape(-1, size) for part in (self.cells, self.weights))
         parts = np.arange(len(cells)).reshape(len(self.cells), -1)
-        rest = Window(len(cells), parts, weights.any(axis=1).astype(np.float64)[parts], self.independent)
+        rest = Window(len(cells), parts, np.where(weights.any(axis=1), 1.0, 0.0)[parts], self.independent)
         return [Window(self.length, cells, weights, self.independent), *rest.stages()]
 
     def reads(self, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
