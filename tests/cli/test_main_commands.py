@@ -218,6 +218,7 @@ def test_windows_of_sound_are_fitted_by_recording_and_predicted_with_their_start
     table = rows(run("predict", tmp_path / "m.hkm", tmp_path / "new.wav", "--hop", 200))
     found = [(row["start"], row["seconds"], row["prediction"]) for row in table]
     assert found == [("0", "0.0", "low"), ("200", "0.1", "low"), ("400", "0.2", "high"), ("600", "0.3", "high")]
+    assert "works at 2,000 Hz" in refusal("predict", tmp_path / "m.hkm", tmp_path / "new.wav", "--rate", 8000)
 
 
 def test_demo():

@@ -75,19 +75,24 @@ class Search:
     def size_and_patch(self, sizes: Sequence[Size], group: str | Group | None, grid: int) -> tuple[Size, int]:
         """The first of `sizes`, and the usual patch for the grid, stay unless another is clearly better."""
 
-        def best(options: Sequence[Option], gram: Callable[[Option], np.ndarray]) -> Option:
+        def best(options: Sequence[Option], gram: Callable[[Option], np.ndarray], margin: float) -> Option:
             if len(options) == 1:
                 return options[0]
             losses = np.array(list(map_tiles(lambda each: probe(each, self.task), [gram(one) for one in options])))
-            return options[int(np.argmax(np.subtract(*_gains(losses))))]
+            gains, errors = _gains(losses)
+            return options[int(np.argmax(gains - margin * errors))]
 
         @cache
         def gram(size: Size, block: Block) -> np.ndarray:
             return self._gram(self._orbits(size, block, [grid], group, 32))
 
-        size = best(sizes, lambda size: (gram(size, Block(3)) + gram(size, Block(3, 2))) / 2)
+        def scales_of(size: Size) -> np.ndarray:
+            """A large image is judged with its coarse scales, which the final network sees too."""
+            return np.mean([gram(size, Block(3, scale)) for scale in (1, 2, 4)[: 2 + (min(size) > 80)]], axis=0)
+
+        size = best(sizes, scales_of, 2)  # what a smaller size drops is lost for good
         patches = patch_sizes((*size, self.images.shape[3]), grid)
-        return size, best(patches, lambda patch: gram(size, Block(patch)))
+        return size, best(patches, lambda patch: gram(size, Block(patch)), 1)
 
     def _gram(self, orbits: np.ndarray) -> np.ndarray:
         mean = unit_gram(orbits.mean(axis=1))

@@ -61,6 +61,8 @@ def read(
     """
     paths = _existing([path] if isinstance(path, str | os.PathLike) else path)
     reading, classes = _earlier(like)
+    if rate is not None and reading.rate not in (None, rate):
+        raise InputError(f"The model works at {reading.rate:,} Hz, and sound is brought to that. Leave out --rate.")
     said = {
         "kind": None if kind == "auto" else check_choice("kind", kind, ("auto", *KINDS)),
         "classify": classify,
