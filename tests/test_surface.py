@@ -14,7 +14,9 @@ from hkm.cli import app
 
 TEXT = (Path(__file__).parents[1] / "docs/api.md").read_text("utf-8")
 ROWS = [
-    [re.findall(r"`([^`]+)`", cell) for cell in line.split(" | ")] for line in TEXT.splitlines() if line.startswith("| `")
+    [re.findall(r"`([^`]+)`", cell) for cell in line.split(" | ")]
+    for line in TEXT.splitlines()
+    if line.startswith("| `")
 ]
 MODULES = [hkm, hkm.layers, hkm.kernels, *([hkm.torch] if find_spec("torch") else [])]
 PUBLIC = {name: getattr(module, name) for module in MODULES for name in module.__all__}

@@ -68,6 +68,20 @@ def test_it_learns_and_is_invariant(model, folder):
     np.testing.assert_allclose(model.predict_proba(others), model.predict_proba(others[:, :, ::-1]), atol=1e-4)
 
 
+def test_the_diagnostics_see_through_a_backbone(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("hkm.auto.backbone.mix", lambda grams, task: np.full(len(grams), 1 / len(grams)))
+    images, labels = X.copy(), Y.copy()
+    images[80], labels[80], labels[10] = X[3, :, ::-1], Y[3], 4
+    model = fit(folder, images, labels)
+    assert model.label_issues()[0] == 10 and model.choices_["copies"].startswith("1 found")
+    (one,) = model.explain(X[20:21], count=90)
+    assert sum(each.part for each in one.supporting + one.opposing) == pytest.approx(one.score, abs=5e-3)
+    assert one.evidence.sum() + one.blank == pytest.approx(one.score, abs=1e-3)
+    assert np.median(model.novelty(240 - X[:9])) > 95 > np.median(model.novelty(X[:9]))
+    hkm.write_report(model, tmp_path / "report.html", X=images)
+    assert "example 10" in (tmp_path / "report.html").read_text("utf-8")
+
+
 @pytest.mark.parametrize("kind", ["vit", "resnet"])
 @pytest.mark.parametrize("scale", [None, 1 / 255, 1.0], ids=["bytes", "0 to 1", "0 to 255"])
 def test_the_features_are_the_models_own_under_its_own_preprocessing(transformers, tmp_path, kind, scale):

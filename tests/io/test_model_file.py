@@ -25,7 +25,10 @@ def saved(tmp_path_factory):
 
 def rewritten(path, new, **changes):
     with safe_open(path, "numpy") as file:
-        header, arrays = json.loads(file.metadata()["hkm"]), {name: file.get_tensor(name) for name in file.offset_keys()}
+        header, arrays = (
+            json.loads(file.metadata()["hkm"]),
+            {name: file.get_tensor(name) for name in file.offset_keys()},
+        )
     save_file(arrays, new, {"hkm": json.dumps(header | changes)})
     return new
 

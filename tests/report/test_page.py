@@ -11,7 +11,7 @@ from oracles.toys import bursts, marked_images, uneven_noise
 from PIL import Image
 
 import hkm
-from hkm.report.figures import reliability
+from hkm.report.figures import amount, reliability
 
 CLASSES = np.array(["<script>document.title='run'</script>", '"><img src=x> $\\frac{$', "猫 &amp; {{ 7 * 7 }}"])
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -94,6 +94,23 @@ def test_regression_gets_its_own_plots(tmp_path):
     assert len(page.pictures(None)) == 4 and len(page.pictures("curve")) == 1
     assert not {"confusions", "templates", "symmetry"} & set(page.texts)
     assert any(text.startswith("<i>a: ") for text in page.texts["labels"])
+
+
+def test_a_suspicious_row_shows_its_name_its_weightiest_columns_and_plain_numbers(tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 8))).add_prefix("c")
+    y = np.where(np.arange(100) == 5, 1_250_000, 500_000 + 100_000 * X["c7"])
+    model, names = hkm.HKMRegressor(effort="low").fit(X, y), pd.Series(range(100), range(99, -1, -1)).astype(str)
+    page = written(model, tmp_path, X=X[X.columns[::-1]], names=names)
+    given, _, name, first = page.texts["labels"][2:6]
+    assert (given, name, first) == ("1,250,000", "5", f"c7: {X['c7'][5]:.5g}")
+    assert not [text for texts in page.texts.values() for text in texts if "e+0" in text]
+    with pytest.raises(hkm.InputError, match="at most 1"):
+        hkm.write_report(model, tmp_path / "other.html", test_score=93)
+
+
+def test_amounts_have_an_exponent_only_when_tiny_or_vast():
+    values = [0.12345, 2013.0, 9999.7, -241_234.5, 3e-7, 5e15]
+    assert list(map(amount, values)) == ["0.1235", "2013", "10,000", "-241,234", "3e-07", "5e+15"]
 
 
 def test_series_are_drawn_and_a_model_without_examples_says_why_it_has_no_curve(tmp_path):

@@ -1,6 +1,7 @@
 """On a real cluster of separate processes, bound to loopback."""
 
 import os
+import shutil
 import signal
 import time
 
@@ -14,6 +15,7 @@ import hkm
 from hkm.cli import app
 from hkm.kernels import NetworkKernel
 from hkm.layers import myrtle
+from hkm.runtime.on_disk import on_disk
 from hkm.runtime.tiles import map_tiles
 
 distributed = pytest.importorskip("distributed")
@@ -89,6 +91,32 @@ def test_a_mistake_on_a_worker_is_an_input_error(client):
         model.predict(np.concatenate([IMAGES, IMAGES, np.nan * IMAGES]))
     with pytest.raises(hkm.InputError, match="Client"), hkm.resources(client="tcp://127.0.0.1:8786"):
         pass
+
+
+@pytest.mark.parametrize("kind", ["memmap", "zarr", "dask"])
+def test_stores_go_by_their_absolute_name_and_must_be_there(client, sent, kind, tmp_path, monkeypatch):
+    """Zarr by itself takes a store that is absent for one that holds only zeros."""
+    zarr, dask = pytest.importorskip("zarr"), pytest.importorskip("dask.array")
+    (tmp_path / "data").mkdir()
+    monkeypatch.chdir(tmp_path)
+    np.save("data/x.npy", IMAGES)
+    stored = zarr.create_array("data/x.zarr", data=IMAGES, chunks=(9, 8, 8, 3))
+    source = on_disk({"memmap": np.load("data/x.npy", "r+"), "zarr": stored, "dask": dask.from_zarr(stored)}[kind])
+    with hkm.resources(client=client):
+        np.testing.assert_array_equal(list(map_tiles(source.__getitem__, [3, 60], portable=True)), IMAGES[[3, 60]])
+        scatter = client.scatter
+        monkeypatch.setattr(client, "scatter", lambda *given, **how: shutil.rmtree("data") or scatter(*given, **how))
+        with pytest.raises(hkm.InputError, match="same absolute path"):
+            list(map_tiles(source.__getitem__, [3, 60], portable=True))
+
+
+def test_a_client_that_is_closed_in_mid_job(client):
+    with distributed.Client(client.scheduler.address, set_as_default=False) as own, hkm.resources(client=own):
+        results = map_tiles(abs, range(10**9), portable=True)
+        assert next(results) == 0
+        own.close()
+        with pytest.raises(hkm.InputError, match="closed or lost"):
+            list(results)
 
 
 def test_the_command_line(client, tmp_path):

@@ -22,6 +22,11 @@ NETWORKS = [
     ((4, 1), [Add([Conv(3, width=1)], []), Flatten()]),
     ((6,), [HW(Dense(b_std=1), Relu(), "shifts"), Dense(), Relu()]),
 ]
+FINITE_NETWORKS = [
+    ((6, 6, 3), [PatchNorm(3), Dense(), Ramps(), SmoothPool(2), Root(), Flatten()]),
+    ((6, 6, 1), [HW(Conv(3), Relu(), "c8"), Pool(3, padding="same", mode=Mex(2.0)), Radial(size=1), GlobalPool()]),
+    ((9, 1), [Difference(), Conv(3, padding="reflect"), Winner(2), GlobalPool(mode="max")]),
+]
 PRIMITIVES = {"exact": "sweep", "radial": "radial", "direct": "factor", "cg": "radial", "nystrom": "add_rows"}
 
 
@@ -51,6 +56,56 @@ def test_exact_kernels(shape, layers):
         assert_alike(np.array(kernel.both(X[:2], X)), expected[1], 1e-9)
 
 
+@pytest.mark.parametrize(("shape", "layers"), [*NETWORKS, *FINITE_NETWORKS], ids=str)
+def test_no_tensor_is_left_on_the_host(shape, layers, monkeypatch):
+    """PyTorch's "meta" device holds no numbers, but like a GPU it is not the host."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves
+
+    from hkm.torch.device import TorchDevice
+
+    places = set()
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+            tensors = [each for each in tree_leaves((arguments, options)) if isinstance(each, torch.Tensor)]
+            places.add(frozenset(each.device.type for each in tensors if each.ndim))
+            return operation(*arguments, **options or {})
+
+    X = np.random.default_rng(0).normal(size=(5, *shape))
+    features = hkm.NetworkFeatures(Network(layers), width=4, input_shape=shape).fit(X)
+    device = TorchDevice(torch.device("meta"))
+    monkeypatch.setattr("hkm.torch.device.open_device", lambda _: device)
+    monkeypatch.setattr(TorchDevice, "memory", 10**9)
+    monkeypatch.setattr(TorchDevice, "_working", lambda _: Watch())
+    monkeypatch.setattr(torch.Tensor, "cpu", lambda self: torch.ones(self.shape, dtype=self.dtype))
+    with hkm.resources(device="cuda"):
+        features.transform(X)
+        if (shape, layers) in NETWORKS:
+            NetworkKernel(Network(layers), input_shape=shape).both(X)
+    assert {"meta"} in places and {"meta", "cpu"} not in places
+
+
+def test_the_users_torch_settings_change_nothing(request):
+    job, tolerance = JOBS["features"]
+    with hkm.resources(threads=1, device="torch:cpu"):
+        expected = job(), JOBS["radial"][0]()
+        with torch.autocast("cpu"):
+            assert_alike(job(), expected[0], tolerance)
+            assert_alike(JOBS["radial"][0](), expected[1], tolerance)
+        request.addfinalizer(partial(torch.set_default_dtype, torch.get_default_dtype()))
+        torch.set_default_dtype(torch.float64)
+        assert_alike(job(), expected[0], tolerance)
+
+
+def test_a_reversed_axis_of_length_one():
+    X = np.random.default_rng(0).normal(size=(3, 4, 4, 1)).astype(np.float32)
+    features = hkm.NetworkFeatures(Network([Conv(3), Relu()]), width=4).fit(X)
+    expected = features.transform(X)
+    with hkm.resources(device="torch:cpu"):
+        assert_alike(features.transform(X[..., ::-1]), expected, 1e-5)
+
+
 def test_tf32_is_off_inside_and_the_users_setting_comes_back(request):
     switches = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     for switch in switches:
@@ -63,7 +118,9 @@ def test_tf32_is_off_inside_and_the_users_setting_comes_back(request):
     assert [switch.fp32_precision for switch in switches] == ["tf32"] * 2
 
 
-@pytest.mark.parametrize(("device", "message"), [("cuda:99", "not available"), ("gpu", "'cuda'"), ("cuda:x", "'cuda'")])
+@pytest.mark.parametrize(
+    ("device", "message"), [("cuda:200", "not available"), ("gpu", "'cuda'"), ("cuda:x", "cuda:N")]
+)
 def test_a_device_that_is_not_there(device, message):
     with pytest.raises(hkm.InputError, match=message), hkm.resources(device=device):
         pass

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import hkm
+from hkm.density import HVQ, KNNClassifier, ParzenClassifier, ParzenDensity
+from hkm.features import ZCA
 from hkm.layers import Conv, GlobalPool, Network, Relu
+from hkm.machines import BackpropClassifier, HyperBFRegressor
 from hkm.runtime.on_disk import OnDisk, on_disk
 
 X = np.random.default_rng(0).integers(256, size=(40, 3, 16, 16), dtype=np.uint8)
@@ -22,12 +25,12 @@ class Counted:
         return self.array[span]
 
 
-@pytest.fixture(params=["memmap", "zarr", "dask"])
+@pytest.fixture(params=["r", "r+", "zarr", "dask"])
 def store(request, tmp_path):
     def stored(array):
-        if request.param == "memmap":
+        if request.param in ("r", "r+"):
             np.save(tmp_path / "x.npy", array)
-            return np.load(tmp_path / "x.npy", mmap_mode="r")
+            return np.load(tmp_path / "x.npy", mmap_mode=request.param)
         if request.param == "dask":
             return pytest.importorskip("dask.array").from_array(array, chunks=7)
         return pytest.importorskip("zarr").create_array(tmp_path / "x.zarr", data=array, chunks=(7, *array.shape[1:]))
@@ -35,7 +38,10 @@ def store(request, tmp_path):
     return stored
 
 
-@pytest.mark.parametrize("rows", [3, -1, slice(5, 30), slice(0, 0), [39, 0, 7, 7, 20], Y == 1], ids=range(6))
+ROWS = [3, -1, slice(5, 30), slice(0, 0), [39, 0, 7, 7, 20], Y == 1, (0, 1), ([4, 2], ...), (..., 0), ([4, 2], [0, 1])]
+
+
+@pytest.mark.parametrize("rows", ROWS, ids=range(len(ROWS)))
 def test_indexing_is_numpys(store, rows):
     source = on_disk(store(X))
     assert isinstance(source, OnDisk)
@@ -58,6 +64,50 @@ def test_models_are_those_of_the_array(store, kind, items):
     expected = model.fit(items, Y).decision_function(items), model.transform(items)
     np.testing.assert_allclose(model.fit(stored, Y).decision_function(stored), expected[0], atol=1e-4)
     np.testing.assert_allclose(model.transform(stored), expected[1], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:This network has")
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [
+        (hkm.KernelRidgeClassifier(), "predict_proba"),
+        (HyperBFRegressor(centers=3, max_iter=2), "predict"),
+        (HyperBFRegressor(centers=3, max_iter=2), "transform"),
+        (BackpropClassifier(hidden=(4,), epochs=2), "predict_proba"),
+        (KNNClassifier(k=3), "predict"),
+        (ParzenClassifier(bandwidth=2.0), "predict_proba"),
+        (ParzenDensity(bandwidth=2.0), "score_samples"),
+        (HVQ(code_bytes=2), "transform"),
+        (ZCA(), "transform"),
+        (hkm.HKMRegressor(effort="low"), "predict"),
+    ],
+    ids=lambda part: part if isinstance(part, str) else type(part).__name__,
+)
+def test_rows_past_the_budget_are_answered_in_parts_and_not_fitted(model, method):
+    rows = np.random.default_rng(0).normal(size=(9000, 16))
+    answer = getattr(model.fit(Counted(rows[:40], 10), Y), method)
+    expected = answer(rows)
+    with hkm.resources(memory="1MB"):
+        np.testing.assert_allclose(answer(counted := Counted(rows, 100)), expected, atol=1e-5)
+        assert max(counted.reads) < 500
+        with pytest.raises(hkm.InputError, match=r"all 9,000 inputs in memory needs about 1\.2 MB"):
+            model.fit(counted := Counted(rows, 100), np.arange(9000) % 2)
+        assert not counted.reads
+
+
+def test_a_precomputed_kernel_is_refused_if_its_factor_does_not_fit():
+    with hkm.resources(memory="1MB"), pytest.raises(hkm.InputError, match=r"400 rows needs about 1\.3 MB"):
+        hkm.KernelRidgeRegressor(kernel="precomputed").fit(np.eye(400), np.arange(400))
+
+
+def test_a_chunk_that_is_damaged_or_too_large(tmp_path):
+    zarr = pytest.importorskip("zarr")
+    stored = on_disk(zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(7, 3, 16, 16)))
+    (tmp_path / "x.zarr/c/2/0/0/0").write_bytes(b"cut short")
+    with pytest.raises(hkm.InputError, match=r"x\.zarr cannot be read"):
+        stored[15]
+    with hkm.resources(memory="1MB"), pytest.raises(hkm.InputError, match=r"chunk .* needs about 8\.0 MB"):
+        on_disk(zarr.zeros((1000, 1000), chunks=(1000, 1000)))[0]
 
 
 def test_each_chunk_is_read_once_and_none_is_the_whole():

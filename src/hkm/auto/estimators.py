@@ -26,8 +26,7 @@ from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.labels import check_weights, seed_of
-from hkm.runtime.on_disk import OnDisk, on_disk
-from hkm.runtime.tiles import rows_per_tile, spans
+from hkm.runtime.on_disk import OnDisk, in_parts, on_disk, read_whole
 
 KINDS = ("image", "series", "table")
 
@@ -56,8 +55,8 @@ class _Automatic(TransformerMixin):
         try:
             self._fit(X, y, sample_weight, groups, like)
         except BaseException:  # an earlier fit stays whole
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
         return self
 
@@ -76,7 +75,7 @@ class _Automatic(TransformerMixin):
         task = self._checked_task(y, len(X), sample_weight, groups)
         recipe, X = _recipe(self.kind_, settings), self._channels_last(X)
         if self.kind_ == "table":  # its left-out rows have no say in its settings, and equal rows recur in new data
-            X = X[:] if isinstance(X, OnDisk) else X
+            X = read_whole(X)
             model = recipe(X, task, settings)
         else:
             model, task = _fit_network(recipe, X, task, settings, self.keep_examples)
@@ -84,7 +83,7 @@ class _Automatic(TransformerMixin):
         self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
         self.example_names_ = tuple(X.names) if hasattr(X, "load") and self.keep_examples else None
         for name in ("n_features_in_", "feature_names_in_", "reading_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if self.kind_ == "image" and getattr(X, "reading", None) is not None:  # later files are read as these were
             self.reading_ = replace(X.reading, classify=task.classify)
         if self.kind_ == "table":
@@ -124,15 +123,13 @@ class _Automatic(TransformerMixin):
     def _inputs(self, X: Any, *, lazy: bool = False) -> Any:
         check_is_fitted(self, "model_")
         X = self._channels_last(_as_batch(X))
-        return X[:] if isinstance(X, OnDisk) and self.kind_ == "table" and not lazy else X
+        return read_whole(X) if self.kind_ == "table" and not lazy else X
 
     def _in_parts(self, method: str, X: Any) -> np.ndarray:
         """A method of the model. Networks read a tile at a time by themselves; a table on disk is cut up here."""
         X = self._inputs(X, lazy=True)
-        if not (isinstance(X, OnDisk) and self.kind_ == "table" and len(X)):
-            return getattr(self.model_, method)(X)
-        parts = spans(len(X), rows_per_tile(32 * X[0].size, ideal_bytes=64e6, most=1 << 17))
-        return np.concatenate([getattr(self.model_, method)(X[span]) for span in parts])
+        run = getattr(type(self.model_), method)
+        return (in_parts(run) if self.kind_ == "table" else run)(self.model_, X)
 
     def _model_scores(self, X: Any) -> np.ndarray:
         return self._in_parts("scores", X)

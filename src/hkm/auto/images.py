@@ -182,7 +182,7 @@ def _needs_square(factor: Group) -> bool:
 def _patches(network: Network) -> str:
     sizes = {layer.size for layer in walk(network.layers) if isinstance(layer, PatchNorm)} - {1}
     blocks = len(network[0].branches)  # type: ignore[attr-defined]
-    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {blocks} blocks"  # type: ignore[type-var]
+    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {blocks} blocks"
 
 
 def _text(size: Size) -> str:

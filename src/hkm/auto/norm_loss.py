@@ -33,7 +33,7 @@ def batch_loss(C: np.ndarray, task: Task, likelihood: float, sharpness: float, u
     parts = [(likelihood, _likelihood_loss(A, log_determinant, task))] if likelihood > 0 else []
     parts += [(1 - likelihood, _left_out_loss(A, task, sharpness, usual))] if likelihood < 1 else []
     value, covariance, sharper = (sum(share * loss[index] for share, loss in parts) for index in range(3))
-    return BatchLoss(value, covariance, sharper, parts[-1][1].error)
+    return BatchLoss(value, np.asarray(covariance), sharper, parts[-1][1].error)
 
 
 def _likelihood_loss(A: np.ndarray, log_determinant: float, task: Task) -> BatchLoss:

@@ -51,7 +51,7 @@ class Scaler:
     def squares(self, kept: np.ndarray) -> np.ndarray:
         """The squared norms of kept rows."""
         chunks = (self.from_bytes(kept, part) for part in spans(kept.shape[1], 256))
-        return np.sum([np.einsum("ij,ij->i", chunk, chunk) for chunk in chunks], axis=0, dtype=np.float64)
+        return sum((np.einsum("ij,ij->i", chunk, chunk) for chunk in chunks), np.zeros(len(kept)))
 
     def products(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The dot products of standardised `rows` with kept ones, on the calling thread."""

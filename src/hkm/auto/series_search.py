@@ -98,7 +98,7 @@ class Search:
             other = self._features(factor)
         changes = (plain - other).reshape(len(plain), -1)
         changes /= Scaler.fit(plain.reshape(len(plain), -1)).scale
-        products = np.float64(changes @ changes.T)
+        products = (changes @ changes.T).astype(np.float64)
         members = np.eye(self.task.units.max() + 1)[self.task.units]
         worst = 0.0
         for alike in (1, self.task.targets @ self.task.targets.T):

@@ -176,7 +176,7 @@ def _choices(encoding: TableEncoding, norm: TableNorm, solution: Solution, X: np
         choices["left out"] = _dropped(encoding)
     if len(encoding.columns) > 1:
         shares = np.bincount(encoding.sources, norm.influence(X[:: len(X) // SMALL + 1]))
-        shares /= shares.sum() or 1
+        shares = shares / (shares.sum() or 1)
         choices["weightiest"] = ", ".join(
             f"{encoding.name(encoding.columns[place].position)} {shares[place]:.0%}"
             for place in np.argsort(-shares)[:5]

@@ -69,14 +69,12 @@ def audit(
 
 
 def _print(findings: dict[str, Any]) -> None:
+    from hkm.report.figures import amount
+
     def text(label: Any) -> str:
-        return (
-            ", ".join(map(text, label))
-            if isinstance(label, list)
-            else f"{label:.5g}"
-            if isinstance(label, float)
-            else str(label)
-        )
+        if isinstance(label, list):
+            return "; ".join(map(text, label))
+        return amount(label, 5) if isinstance(label, float) else str(label)
 
     print(f"Likely wrong labels: {findings['likely_wrong']:,} of {findings['examples']:,}")
     rows = [
@@ -85,7 +83,7 @@ def _print(findings: dict[str, Any]) -> None:
     ]
     if rows:
         print_table([["Example", "Label", "Suggested", "Suspicion"], *rows], left=3)
-    else:
+    elif not findings["likely_wrong"]:
         print("--top N lists the most suspicious all the same.")
     for key, title in (
         ("duplicates", "Copies among the examples"),

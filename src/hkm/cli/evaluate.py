@@ -18,6 +18,8 @@ _CONFUSIONS_SHOWN = 15
 @reads_data
 def evaluate(read: Reader, model: ModelPath, data: DataPaths, as_json: Json = False) -> None:
     """Score a model on labelled data: overall, per class, and what it confuses."""
+    from hkm.report.figures import amount
+
     estimator = load_predictor(model)
     labelled = read(data, like=estimator)
     need_labels(labelled, data)
@@ -30,7 +32,7 @@ def evaluate(read: Reader, model: ModelPath, data: DataPaths, as_json: Json = Fa
         _print_classes(figures)
     elif "per_target" in figures:
         print()
-        rows = [[name, *(f"{value:.4g}" for value in own.values())] for name, own in figures["per_target"].items()]
+        rows = [[name, *map(amount, own.values())] for name, own in figures["per_target"].items()]
         print_table([["Target", "RMSE", "MAE", "R2"], *rows])
 
 
@@ -48,10 +50,12 @@ def figures_for(model: Any, data: "Data") -> dict[str, Any]:
 
 
 def headline(figures: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    from hkm.report.figures import amount
+
     if "accuracy" in figures:
         lines = {"accuracy": f"{figures['accuracy']:.1%}", "balanced accuracy": f"{figures['balanced_accuracy']:.1%}"}
     else:
-        lines = {"RMSE": f"{figures['rmse']:.4g}", "MAE": f"{figures['mae']:.4g}", "R2": f"{figures['r2']:.4f}"}
+        lines = {"RMSE": amount(figures["rmse"]), "MAE": amount(figures["mae"]), "R2": f"{figures['r2']:.4f}"}
     return {prefix + label if prefix else label[0].upper() + label[1:]: text for label, text in lines.items()}
 
 

@@ -70,22 +70,26 @@ def _by_column(one: "Explanation", columns: list[str] | None) -> dict[str, Any]:
 
 
 def _headline(name: str, one: "Explanation") -> str:
+    from hkm.report.figures import amount
+
     return (
-        f"{name}: {one.score:.5g}"
+        f"{name}: {amount(one.score, 5)}"
         if one.rival is None
         else f"{name}: {one.prediction}, {one.score:.2f} ahead of {one.rival}"
     )
 
 
 def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
+    from hkm.report.figures import amount
+
     print(printable(_headline(name, one)))
     sides = ("  raises", "  lowers") if one.rival is None else ("  for", "  against")
     rows = [
         [
             side,
             each.name or f"example {each.index}",
-            f"{each.label:.5g}" if one.rival is None else each.label,
-            f"{each.part:+.3g}",
+            amount(each.label, 5) if one.rival is None else each.label,
+            amount(each.part, 3, "+"),
         ]
         for side, examples in zip(sides, (one.supporting, one.opposing))
         for each in examples
@@ -100,6 +104,8 @@ def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
 def _strongest(evidence: "np.ndarray", columns: list[str] | None) -> str:
     import numpy as np
 
+    from hkm.report.figures import amount
+
     def part(place: int) -> str:
         if columns is not None:
             return columns[place]
@@ -110,4 +116,5 @@ def _strongest(evidence: "np.ndarray", columns: list[str] | None) -> str:
 
     places = [place for place in np.argsort(-np.abs(evidence), axis=None)[:_PARTS_SHOWN] if evidence.flat[place]]
     grid = f" (of {evidence.shape[0]} x {evidence.shape[1]} cells)" if evidence.ndim == 2 else ""
-    return ("; ".join(f"{part(place)} {evidence.flat[place]:+.3g}" for place in places) or "none") + grid
+    credits = (f"{part(place)} {amount(evidence.flat[place], 3, '+')}" for place in places)
+    return ("; ".join(credits) or "none") + grid

@@ -97,7 +97,7 @@ def plain_messages() -> Iterator[None]:
 
 def _drop_output() -> None:
     """Python flushes standard output as it exits, and would report the failure a second time."""
-    if sys.stdout is not None and sys.stdout is sys.__stdout__:
+    if sys.stdout is sys.__stdout__ and sys.stdout is not None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 

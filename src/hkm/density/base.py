@@ -8,9 +8,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from hkm.runtime.errors import InputError, check_count
 from hkm.runtime.labels import check_weights
+from hkm.runtime.on_disk import in_parts, read_whole
 
 
 class Density(DensityMixin, BaseEstimator):
+    @in_parts
     def score_samples(self, X: Any) -> np.ndarray:
         """The natural log of the density at each row."""
         check_is_fitted(self)
@@ -25,7 +27,7 @@ class Density(DensityMixin, BaseEstimator):
 
     def _training_rows(self, X: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray | None]:
         """A copy of the rows that have any weight, and their shares of it: None if all are alike."""
-        X = validate_data(self, X, dtype=np.float64, order="C", copy=True)
+        X = validate_data(self, read_whole(X), dtype=np.float64, order="C", copy=True)
         weights = check_weights(sample_weight, len(X))
         if weights is None:
             return X, None
@@ -49,7 +51,7 @@ def items(estimator: BaseEstimator, X: Any, *, reset: bool) -> np.ndarray:
     """Finite rows or images, in float32 where that holds them exactly and else in float64."""
     if not reset:
         check_is_fitted(estimator)
-    X = validate_data(estimator, X, reset=reset, allow_nd=True, dtype="numeric")
+    X = validate_data(estimator, read_whole(X), reset=reset, allow_nd=True, dtype="numeric")
     if not X.size:
         raise InputError(f"Each item of X must hold at least one number; got shape {X.shape}.")
     return np.ascontiguousarray(X, np.float32 if np.can_cast(X.dtype, np.float32) else np.float64)

@@ -17,6 +17,7 @@ from hkm.layers.network import check_shape
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count, check_number
 from hkm.runtime.labels import seed_of
+from hkm.runtime.on_disk import in_parts
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TRAINING_ROWS = 1 << 16
@@ -73,6 +74,7 @@ class HVQ(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         return sum(array.nbytes for array in (self.parts_, *self.spellings_))
 
+    @in_parts
     def encode(self, X: Any) -> np.ndarray:
         """The nearest word for each block: uint8 (n, code_bytes)."""
         X, blocks = self._flat(X), self._blocks()
@@ -101,6 +103,7 @@ class HVQ(TransformerMixin, BaseEstimator):
             X[:, places] = words[chosen]
         return X.reshape(len(codes), *self.item_shape_)
 
+    @in_parts
     def soft_encode(self, X: Any, scale: float) -> np.ndarray:
         """Normalised Gaussian units (n, blocks, words): softmax(-|x - word|² / (2 scale²)) over each block's words.
 

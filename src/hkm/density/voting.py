@@ -9,6 +9,7 @@ from hkm.density.base import check_item_shape, items
 from hkm.kernels.base import check_kernel
 from hkm.runtime.errors import InputError
 from hkm.runtime.labels import class_factors, encode_labels
+from hkm.runtime.on_disk import in_parts
 
 _TIE = 1e-11
 
@@ -20,6 +21,7 @@ class Voter(ClassifierMixin, BaseEstimator):
     class_weight: Any
     kernel: Any
 
+    @in_parts
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's share of the weighted votes. The winner of a tie is ahead by a part in 10^11."""
         X = self._queries(X)

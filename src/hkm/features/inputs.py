@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
-from hkm.runtime.on_disk import OnDisk, on_disk
+from hkm.runtime.on_disk import OnDisk, on_disk, read_whole
 from hkm.runtime.source import Mapped, Source
 
 _FLOATS = (np.float64, np.float32)
@@ -15,7 +15,7 @@ _FLOATS = (np.float64, np.float32)
 
 def check_items(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> np.ndarray:
     """`X` as a finite array with an item per row. `n_features_in_` is the length of its second axis."""
-    return np.asarray(validate_data(estimator, X, reset=reset, allow_nd=True, dtype=dtype))
+    return np.asarray(validate_data(estimator, read_whole(X), reset=reset, allow_nd=True, dtype=dtype))
 
 
 def check_source(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> Source:

@@ -128,8 +128,8 @@ class _Planner:
         self.peak = max(self.peak, 4 * self.copies * max(prod(shape), scratch))
 
     def _expand(self) -> None:
-        if self.group is not None:
-            group, self.group, self.copies = self.group, None, self.group.order(self.shape)
+        if (group := self.group) is not None:
+            self.group, self.copies = None, group.order(self.shape)
             self._add(partial(steps.expand, group), self.shape)
 
     def _next(self) -> Layer | None:

@@ -15,6 +15,7 @@ LANES = VECTOR_BYTES // 4
 
 _EDGES = {"same": loops.ZERO, "circular": loops.CIRCULAR, "reflect": loops.REFLECT}
 _ONE = (1, (1,))
+_PLANES: dict[Layer, int] = {Step(): 0, Relu(): 1}
 _PIECE = 1 << 13  # positions; longer sums go on in float64
 
 
@@ -41,7 +42,7 @@ def _branches(layer: Layer) -> Sequence[Sequence[Any]]:
 
 
 def _plane(activation: Layer) -> int | None:
-    return 2 if isinstance(activation, Winner) else {Step(): 0, Relu(): 1}.get(activation)
+    return 2 if isinstance(activation, Winner) else _PLANES.get(activation)
 
 
 def _is_filter(branch: Sequence[Layer], rivals: int) -> bool:
@@ -81,7 +82,7 @@ class Scan:
         self.bank = loops.Bank(np.array(convs), firsts, taps, aligned(weights.shape), bias, rivals, edge)
         self.bank.weights[:] = weights
         self.margin = max(before + after for _, before, after, _, _ in convs) + loops.OVERRUN
-        self.columns = np.concatenate([lanes + _plane(layer) * bias.size for layer in activations])
+        self.columns = np.concatenate([lanes + (_plane(layer) or 0) * bias.size for layer in activations])
 
     def _panels(self, conv: Conv, rivals: int, first: int) -> tuple[np.ndarray, ...]:
         """For each panel its number of taps; their offsets and weights; the biases; and each template's lane."""

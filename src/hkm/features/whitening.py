@@ -15,6 +15,7 @@ from hkm.layers.network import check_shape
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.on_disk import in_parts
 from hkm.runtime.resources import current, format_bytes
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
@@ -27,7 +28,7 @@ def moments(rows: np.ndarray, shape: Shape, group: Group | None) -> tuple[np.nda
 
     order = group.order(shape) if group else 1
     plain_mean = rows.mean(axis=0, dtype=np.float64)
-    mean = sum(moved(plain_mean, element) for element in range(order)) / order
+    mean = np.mean([moved(plain_mean, element) for element in range(order)], axis=0)
     plain, covariance = np.zeros((2, len(mean), len(mean)))
     for span in spans(len(rows), 2048):
         centred = rows[span] - mean
@@ -77,6 +78,7 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.item_shape_ = X.shape[1:]
         return self
 
+    @in_parts
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = check_items(self, X, reset=False)

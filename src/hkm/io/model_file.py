@@ -71,5 +71,6 @@ def _digest(tree: Any, arrays: dict[str, np.ndarray]) -> str:
     listing = [[name, array.dtype.name, array.shape] for name, array in sorted(arrays.items())]
     digest = sha256(json.dumps([tree, listing]).encode())
     for name in sorted(arrays):
-        digest.update(np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C").reshape(-1).view("u1"))
+        little = np.asarray(arrays[name], arrays[name].dtype.newbyteorder("<"), order="C")
+        digest.update(little.reshape(-1).view("u1").data)
     return digest.hexdigest()

@@ -102,7 +102,7 @@ class Column:
     def locate(self, cell: str) -> str:
         """The start of a message about the first row that holds `cell`."""
         row = np.argmax(self.codes == self.spellings.index(cell))
-        return f"{self.where} {self.lines[row]}: the column {self.name!r} holds {cell!r:.60}"
+        return f"{self.where} {self.lines[int(row)]}: the column {self.name!r} holds {cell!r:.60}"
 
     def _could_have_decimal_comma(self) -> bool:
         grouped = re.compile(r"[^.]*(\.\d{3}(?!\d)[^.]*)*")

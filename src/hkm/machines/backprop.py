@@ -17,6 +17,7 @@ from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.labels import seed_of
+from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID}
@@ -116,8 +117,9 @@ class _Backprop(BaseEstimator):
         )
 
     def _rows(self, X: Any, *, reset: bool) -> np.ndarray:
-        return validate_data(self, X, reset=reset, dtype=[np.float64, np.float32])
+        return validate_data(self, read_whole(X), reset=reset, dtype=[np.float64, np.float32])
 
+    @in_parts
     def _outputs(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
         X = self._rows(X, reset=False)

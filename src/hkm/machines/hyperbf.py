@@ -23,6 +23,7 @@ from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.labels import seed_of
+from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import check_room
 
@@ -66,7 +67,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
         """Fit to rows (n, d). Rows that share a value in `groups` are held out together."""
-        X = validate_data(self, X, dtype=_FLOATS, ensure_min_samples=2)
+        X = validate_data(self, read_whole(X), dtype=_FLOATS, ensure_min_samples=2)
         task, seed = self._task(y, len(X), sample_weight, groups), seed_of(self.random_state)
         if len(counted := counted_rows(task)) < len(task):
             X, task = X[counted], task[counted]
@@ -92,10 +93,12 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self._calibrate(task, solution.left_out)
         return self
 
+    @in_parts
     def transform(self, X: Any) -> np.ndarray:
         """W (x - mean): coordinates in which the learned norm is the Euclidean one."""
         return self._project(self._checked(X))
 
+    @in_parts
     def _scores(self, X: Any) -> np.ndarray:
         # Wide bases have large coefficients that cancel, which float32 would turn into noise.
         rows, centers = self._project(self._checked(X).astype(np.float64)), self._project(self.centers_)

@@ -26,7 +26,7 @@ class ConjugateGradients:
 
     def __init__(self, B: np.ndarray) -> None:
         self.B = B
-        self.X = np.zeros(B.shape)
+        self.X: np.ndarray = np.zeros(B.shape)
         self.residual = B.astype(np.float64)
         self.ridge = np.zeros((len(B), 1))
         self.steps = 0

@@ -16,6 +16,8 @@ from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.labels import seed_of
+from hkm.runtime.on_disk import in_parts, read_whole
+from hkm.runtime.resources import check_room
 
 _FLOATS = (np.float64, np.float32)
 _LEAST_SINGLE = 1e-4  # of the kernel's diagonal: a smaller penalty is lost in float32's rounding
@@ -35,7 +37,7 @@ class _KernelRidge(BaseEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
         """Fit to inputs that the kernel takes. Those with one value in `groups` are left out together."""
-        X = validate_data(self, X, dtype=_FLOATS, allow_nd=True, ensure_min_samples=2)
+        X = validate_data(self, read_whole(X), dtype=_FLOATS, allow_nd=True, ensure_min_samples=2)
         task = self._task(y, len(X), sample_weight, groups)
         solution = self._solve(X, task)
         self.input_shape_, self.alpha_, self.solver_ = X.shape[1:], solution.alpha, solution.solver
@@ -48,6 +50,7 @@ class _KernelRidge(BaseEstimator):
         alpha, seed = check_alpha(self.alpha), seed_of(self.random_state)
         if self._precomputed:
             _check_gram(X, self.centers)
+            check_room(f"Factoring a kernel matrix of {len(X):,} rows", X.nbytes, "use fewer")
             self.kernel_: Any = self.kernel
             return ridge_from_gram(X, task, self.alpha, seed=seed)
         if self.kernel is None:
@@ -60,6 +63,7 @@ class _KernelRidge(BaseEstimator):
             X = X.astype(np.float64)
         return ridge_from_kernel(self.kernel_, X, task, self.alpha, centers=self.centers, seed=seed)
 
+    @in_parts
     def _scores(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "coef_")
         X = validate_data(self, X, dtype=_FLOATS, allow_nd=True, reset=False)

@@ -64,7 +64,7 @@ class NormalEquations:
     def stream(self, rows: np.ndarray) -> None:
         """Read and add `rows`."""
         if (cluster := current().cluster) is not None and len(rows) >= 2 * self.width:
-            self._gather(np.array_split(rows, min(cluster.threads, len(rows) // self.width)))
+            self._gather(np.array_split(rows, min(max(cluster.threads, 2), len(rows) // self.width)))
             return
         with stage("Fitting", len(rows)) as advance:
             for span in spans(len(rows), min(self.room, max(2048, 4_000_000 // self.width))):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, column_or_1d
+from sklearn.utils import check_array
 
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.errors import InputError
@@ -86,7 +86,10 @@ def _group_codes(groups: Any, count: int, weights: np.ndarray | None) -> np.ndar
     if groups is None:
         return None
     check_length("groups", groups, count)
-    codes = pd.factorize(column_or_1d(np.asarray(groups, object)))[0]
+    groups = np.asarray(groups, object)
+    if groups.size != count:
+        raise InputError(f"groups needs one value for each example; got shape {groups.shape}. Join several into one.")
+    codes = pd.factorize(groups.ravel())[0]
     if codes.min() < 0:
         raise InputError(f"groups has no value for example {codes.argmin()}.")
     if len(np.unique(codes if weights is None else codes[weights > 0])) < 2:

@@ -24,6 +24,8 @@ _STYLE: Any = {
     "axes.labelcolor": "#475569",
     "axes.grid": True,
     "axes.axisbelow": True,
+    "axes.formatter.limits": (-5, 9),
+    "axes.formatter.useoffset": False,
     "grid.color": "#eef2f7",
     "xtick.color": "#64748b",
     "ytick.color": "#64748b",
@@ -77,6 +79,7 @@ def agreement_chart(axes: Axes, given: np.ndarray, predicted: np.ndarray) -> Non
     step = len(given) // _SHOWN_POINTS + 1
     axes.plot([given.min(), given.max()], [given.min(), given.max()], "--", color=GREY, linewidth=1)
     axes.plot(predicted[::step], given[::step], "o", color=BLUE, alpha=0.4, markersize=4, markeredgewidth=0)
+    axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel="Predicted when left out", ylabel="Given")
 
 
@@ -84,4 +87,5 @@ def agreement_chart(axes: Axes, given: np.ndarray, predicted: np.ndarray) -> Non
 def errors_chart(axes: Axes, errors: np.ndarray) -> None:
     reach = float(np.quantile(np.abs(errors), 0.99)) * 1.2 or 1.0
     axes.hist(errors.clip(-reach, reach), 31, range=(-reach, reach), color=BLUE, alpha=0.85, rwidth=0.9)
+    axes.locator_params(axis="x", nbins=5)
     axes.set(xlabel="Given less predicted", ylabel="Examples")

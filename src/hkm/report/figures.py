@@ -9,6 +9,11 @@ import numpy as np
 from hkm.runtime.errors import InputError
 
 
+def amount(value: float, digits: int = 4, sign: str = "") -> str:
+    """`value` with at least `digits` digits, and no exponent unless it is tiny or vast. `sign` may be "+"."""
+    return format(value, f"{sign},.0f" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{sign}.{digits}g")
+
+
 def class_figures(y: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
     truths, guesses = y.tolist(), predicted.tolist()
     pairs, present, guessed = Counter(zip(truths, guesses)), Counter(truths), Counter(guesses)

@@ -6,6 +6,7 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from scipy import special
 from sklearn.utils.validation import check_is_fitted
@@ -15,13 +16,14 @@ from hkm.auto.table_input import as_columns
 from hkm.auto.trust.curve import learning_curve
 from hkm.auto.trust.methods import Diagnosed
 from hkm.report import charts
-from hkm.report.figures import class_figures, regression_figures, reliability
+from hkm.report.figures import amount, class_figures, regression_figures, reliability
 from hkm.report.pictures import templates, thumbnails
 from hkm.runtime.atomic import check_writable, replacing
-from hkm.runtime.errors import InputError
+from hkm.runtime.errors import InputError, check_number
 
 _MATRIX_MOST, _CLASSES_SHOWN, _TARGETS_SHOWN, _CELLS_SHOWN = 26, 30, 6, 6
 _SUSPECTS = 8, 32
+_WEIGHED_ROWS = 2000
 
 
 def write_report(
@@ -43,10 +45,14 @@ def write_report(
     check_writable(path)
     if names is not None and len(names) != len(model.training_):
         raise InputError(f"names needs one for each of {len(model.training_):,} examples; got {len(names):,}.")
+    if test_score is not None and check_number("test_score", test_score) > 1:
+        raise InputError(f"test_score is an accuracy or an R², so at most 1; got {test_score!r}.")
+    names = model.example_names_ if names is None else list(names)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
+    environment.filters["amount"] = amount
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
-    page = template.render(_contents(model, X, model.example_names_ if names is None else names), test_score=test_score)
+    page = template.render(_contents(model, X, names), test_score=test_score)
     with replacing(path) as draft:
         draft.write_text(page, "utf-8", errors="replace")
 
@@ -123,7 +129,7 @@ def _curve(model: Any) -> dict[str, Any] | None:
 
 def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
     def text(label: Any) -> str:
-        return str(label) if model.training_.classify else ", ".join(f"{part:.4g}" for part in np.ravel(label)[:4])
+        return str(label) if model.training_.classify else "; ".join(map(amount, np.ravel(label)[:4]))
 
     audit = model.audit_labels(X)
     rows = audit.rows[: np.clip(-(-audit.likely // _SUSPECTS[0]) * _SUSPECTS[0], *_SUSPECTS)]
@@ -132,15 +138,7 @@ def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
     if X is not None and model.kind_ != "table":
         pictures = thumbnails(model, X, rows)
     elif X is not None:
-        table = as_columns(X)
-        for place, column in enumerate(table.cells[:_CELLS_SHOWN]):
-            for shown, cell in zip(cells, column.iloc[rows]):
-                shown.append(
-                    (
-                        table.names[place] if table.names else f"x{place}",
-                        f"{cell:.5g}" if isinstance(cell, float) else str(cell),
-                    )
-                )
+        cells = _cells(model.model_, model._inputs(X), rows)
     suspects = [
         {
             "name": f"example {row}" if names is None else names[row],
@@ -153,3 +151,21 @@ def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
         for place, row in enumerate(rows)
     ]
     return {"likely": audit.likely, "judged": len(audit.rows), "suspects": suspects}
+
+
+def _cells(model: Any, X: Any, rows: np.ndarray) -> list[list[tuple[str, str]]]:
+    """For each of a table's `rows`, the names and values of the columns that weigh most in the model's norm."""
+    encoding, table, shown = model.encoding, as_columns(X), []
+    if encoding.columns:
+        sample = encoding.encode(table.take(np.arange(0, len(table), len(table) // _WEIGHED_ROWS + 1)))
+        shares, columns = np.bincount(encoding.sources, model.norm.influence(sample)), encoding.select(table)[0]
+        for place in np.argsort(-shares)[:_CELLS_SHOWN]:
+            position = encoding.columns[place].position
+            shown.append((encoding.names[position] if encoding.names else f"x{position}", columns[place]))
+
+    def text(cell: Any) -> str:
+        return (
+            "empty" if pd.isna(cell) else amount(float(cell), 5) if isinstance(cell, float | np.floating) else str(cell)
+        )
+
+    return [[(name, text(column.iloc[row])) for name, column in shown] for row in rows]

@@ -4,6 +4,7 @@ A job's function is pickled once. Its large arrays travel apart, under a hash of
 the same inputs, such as the steps of conjugate gradients, send only what is new.
 """
 
+import io
 import pickle
 import threading
 import time
@@ -18,6 +19,7 @@ import numpy as np
 
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.errors import InputError
+from hkm.runtime.on_disk import reduced_zarr
 from hkm.runtime.resources import Resources, resources
 
 _APART_BYTES = 65_536
@@ -25,6 +27,7 @@ _TASK_SECONDS = 0.3  # the scheduler spends a few milliseconds on each task
 _RESULT_BYTES = 16e6
 _TASKS_PER_THREAD = 3
 _ATTEMPTS = 5
+_COUNT_SECONDS = 2.0  # between two counts of the workers, which come and go
 
 
 class Cluster:
@@ -44,8 +47,23 @@ class Cluster:
 
     def results(self, work: Callable[[Any], Any], tiles: Sequence[Any], allowed: Resources) -> Iterator[Any]:
         """`work(tile)` in order. Quick tiles share a task, and only a few tasks per thread are in flight."""
+        from distributed import KilledWorker
+
+        try:
+            yield from self._results(work, tiles, allowed)
+        except KilledWorker as error:
+            raise InputError(
+                "Several Dask workers died on one task, most likely for want of memory. Lower the memory budget, "
+                "which each of their threads may use, or give them more."
+            ) from error
+        except Exception as error:
+            if self.client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise InputError("The Dask cluster was closed or lost before the job was done.") from error
+
+    def _results(self, work: Callable[[Any], Any], tiles: Sequence[Any], allowed: Resources) -> Iterator[Any]:
         parcel, arrays = _pack(work, allowed)
-        inputs, threads = self._send(parcel, arrays, allowed.memory), self.threads
+        inputs, threads, counted = self._send(parcel, arrays, allowed.memory), self.threads, time.monotonic()
         waiting: deque[tuple[Sequence[Any], Any]] = deque()
         sent, size, most, losses = 0, 1, _TASKS_PER_THREAD * threads, 0
 
@@ -66,6 +84,8 @@ class Cluster:
                 waiting = deque(each if each[1].status == "finished" else submit(each[0]) for each in waiting)
                 continue
             waiting.popleft()
+            if time.monotonic() > counted + _COUNT_SECONDS:
+                threads, counted = self.threads, time.monotonic()
             losses, weight = 0, max(_bytes(found), 1)
             size = max(1, int(len(found) * min(_TASK_SECONDS / max(seconds, 1e-6), _RESULT_BYTES / weight, 4)))
             most = int(np.clip(allowed.memory / 4 / weight, 1, _TASKS_PER_THREAD * threads))
@@ -147,7 +167,12 @@ def _pack(work: Callable[[Any], Any], allowed: Resources) -> tuple[_Parcel, list
             arrays.append(np.frombuffer(buffer.raw(), np.uint8))
         return small
 
-    return _Parcel(cloudpickle.dumps(work, 5, stays), allowed.memory, allowed.device), arrays
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, thing: Any) -> Any:
+            return reduced_zarr(thing) or super().reducer_override(thing)
+
+    Pickler(pickled := io.BytesIO(), 5, stays).dump(work)
+    return _Parcel(pickled.getvalue(), allowed.memory, allowed.device), arrays
 
 
 def _run(batch: _Tiles, parcel: _Parcel, *arrays: np.ndarray) -> tuple[list[Any], float]:

@@ -84,7 +84,7 @@ def _encode_array(array: np.ndarray, arrays: dict[str, np.ndarray] | None, where
         name = next((name for name, known in arrays.items() if known is array), f"{len(arrays)}:{where}")
         arrays[name] = array
         return {"type": "array", "name": name}
-    flat = array.ravel().astype(np.int64) if array.dtype.kind in "mM" else array.ravel()
+    flat: np.ndarray = array.ravel().astype(np.int64) if array.dtype.kind in "mM" else array.ravel()
     flat = np.char.decode(flat, "latin-1") if array.dtype.kind == "S" else flat
     dtype = array.dtype.kind if array.dtype.kind in "SU" else str(array.dtype)
     items = encode(tuple(flat.tolist()), None, where)

@@ -1,16 +1,23 @@
 """Memory maps and chunked arrays (Zarr, Dask, HDF5), of which only the rows in use are in memory."""
 
 import mmap
+import os
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from math import prod
+from collections.abc import Callable, Iterator
+from functools import wraps
+from math import inf, prod
 from numbers import Integral
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from hkm.runtime.resources import current
+from hkm.runtime.errors import InputError
+from hkm.runtime.resources import check_room, current
+from hkm.runtime.tiles import rows_per_tile, spans
+
+Method = TypeVar("Method", bound=Callable[..., np.ndarray])
 
 _CACHE_SHARE = 12  # of the memory budget
 _LEAST_BLOCK_BYTES = 1_000_000
@@ -18,12 +25,42 @@ _MAPPED_BYTES = 8_000_000  # read from a memory map before its pages are given b
 
 
 def on_disk(X: Any) -> Any:
-    """`X` as an `OnDisk` if it is a read-only memory map or a chunked array of numbers, else as it is."""
-    mapped = isinstance(X, np.memmap) and X.mode == "r" and _mapping(X) is not None
+    """`X` as an `OnDisk` if it is a file's memory map or a chunked array of numbers, else as it is."""
+    mapped = isinstance(X, np.memmap) and X.mode != "c" and _mapping(X) is not None  # "c" may differ from its file
     chunked = hasattr(X, "chunks") and isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "dims")
     if not (mapped or chunked) or not X.shape or X.dtype.kind not in "biuf":
         return X
     return OnDisk(X if np.isfinite(X.shape).all() else X.compute_chunk_sizes())
+
+
+def in_parts(method: Method) -> Method:
+    """Let a method that gives a row for each item of `X` read image files and arrays on disk a part at a time."""
+
+    @wraps(method)
+    def run(self: Any, X: Any, *arguments: Any, **options: Any) -> np.ndarray:
+        if not _is_unread(items := on_disk(X)):
+            return method(self, X, *arguments, **options)
+        result = np.empty(0)
+        for span in spans(len(items), rows_per_tile(16 * prod(items.shape[1:]), ideal_bytes=inf, most=1 << 17)):
+            part = method(self, np.asarray(items[span]), *arguments, **options)
+            result = result if span.start else np.empty((len(items), *part.shape[1:]), part.dtype)
+            result[span] = part
+        return result
+
+    return cast(Method, run)
+
+
+def read_whole(X: Any) -> Any:
+    """Image files or an array on disk in memory, if the budget holds them as floats. Anything else as it is."""
+    if not _is_unread(items := on_disk(X)) or (isinstance(X, np.memmap) and X.dtype in (np.float32, np.float64)):
+        return X
+    itemsize = 4 if getattr(items, "dtype", None) == np.float32 else 8
+    check_room(f"Holding all {len(items):,} inputs in memory", itemsize * prod(items.shape), "use fewer")
+    return np.asarray(items)
+
+
+def _is_unread(X: Any) -> bool:
+    return (isinstance(X, OnDisk) or hasattr(X, "load")) and len(getattr(X, "shape", ())) > 1 and len(X) > 0
 
 
 class OnDisk:
@@ -37,6 +74,7 @@ class OnDisk:
         self.shape = tuple(int((*array.shape, 1)[axis]) for axis in self.axes)
         self.dtype, self.ndim, self.size = array.dtype, len(self.shape), prod(self.shape)
         self._row_bytes = max(1, prod(self.shape[1:]) * self.dtype.itemsize)
+        self._chunk = [int(np.max(sizes, initial=1)) for sizes in getattr(array, "chunks", None) or (1,)]
         self._blocks: OrderedDict[tuple[int, int], _Block] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -51,6 +89,11 @@ class OnDisk:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> np.ndarray:
+        if isinstance(rows, tuple):
+            first, *rest = rows
+            if first is None or first is ... or any(map(np.ndim, rest)):
+                return self[:][rows]
+            return self[first][tuple(rest) if isinstance(first, Integral) else (slice(None), *rest)]
         if isinstance(rows, Integral):
             return self[np.array([range(len(self))[int(rows)]])][0]
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
@@ -76,8 +119,9 @@ class OnDisk:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file, and is not sent its content."""
-        if _mapping(array := self.array) is None or array.filename is None:
+        if _mapping(array := self.array) is None or not os.path.isfile(array.filename or ""):
             return OnDisk, (array, self.axes)
+        array.flush()
         whole = array
         while isinstance(whole.base, np.memmap):
             whole = whole.base
@@ -88,8 +132,8 @@ class OnDisk:
         """Whole chunks, which must be decoded whole anyway, as far as the budget holds two."""
         if isinstance(self.array, np.memmap):
             return max(1, _MAPPED_BYTES // self._row_bytes)
-        chunk = int(np.max(self.array.chunks[0])) if self.array.chunks else 1
-        rows = max(chunk, 1) * -(-_LEAST_BLOCK_BYTES // (max(chunk, 1) * self._row_bytes))
+        check_room("One chunk of this array", prod(self._chunk) * self.dtype.itemsize, "store it in smaller chunks")
+        rows = self._chunk[0] * -(-_LEAST_BLOCK_BYTES // (self._chunk[0] * self._row_bytes))
         return max(1, min(rows, current().memory // _CACHE_SHARE // 2 // self._row_bytes))
 
     def _block(self, start: int, size: int) -> np.ndarray:
@@ -100,9 +144,16 @@ class OnDisk:
                 self._blocks.popitem(last=False)
         with block.lock:
             if block.rows is None:
-                part = self.array[start : start + size]
-                block.rows = np.asarray(part.compute(**_scheduler(part)) if hasattr(part, "compute") else part)
+                block.rows = self._read(start, min(start + size, len(self)))
             return block.rows
+
+    def _read(self, start: int, stop: int) -> np.ndarray:
+        try:
+            part = self.array[start:stop]
+        except (RuntimeError, ValueError, OSError, EOFError) as error:  # each compressor has its own
+            store = getattr(self.array, "store", "the array")
+            raise InputError(f"Items {start:,} to {stop - 1:,} of {store} cannot be read: {error}.") from error
+        return np.asarray(part.compute(**_scheduler(part)) if hasattr(part, "compute") else part)
 
 
 class _Block:
@@ -126,7 +177,31 @@ def _mapping(array: Any) -> mmap.mmap | None:
 
 
 def _reopen(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any, axes: tuple[int, ...]) -> OnDisk:
-    whole = np.memmap(path, np.uint8, "r")
-    array = np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)
+    try:
+        whole = np.memmap(path, np.uint8, "r")
+        array = np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)
+    except (OSError, ValueError, TypeError):
+        raise _not_shared(path) from None
     array.filename, array.offset, array.mode = whole.filename, offset, "r"
     return OnDisk(array, axes)
+
+
+def reduced_zarr(thing: Any) -> tuple[Any, ...] | None:
+    """How to pickle a Zarr array in a folder. By its own way, a store that is absent would read as the fill value."""
+    if type(thing).__name__ != "Array" or not type(thing).__module__.startswith("zarr"):
+        return None
+    root = getattr(thing.store, "root", None)
+    return (_reopen_zarr, (root.absolute(), thing.path)) if isinstance(root, Path) else None
+
+
+def _reopen_zarr(root: Path, name: str) -> Any:
+    import zarr
+
+    try:
+        return zarr.open_array(root, path=name, mode="r")
+    except (OSError, ValueError):
+        raise _not_shared(root) from None
+
+
+def _not_shared(path: str | Path) -> InputError:
+    return InputError(f"Another process cannot open {path}. Workers need the same data under the same absolute path.")

@@ -54,7 +54,8 @@ class Value:
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
 def value(cls: Class) -> Class:
     """Make a subclass of `Value` a frozen dataclass that JSON and model files can hold."""
-    return stored(dataclass(frozen=True, eq=False, repr=False)(cls))
+    dataclass(frozen=True, eq=False, repr=False)(cls)
+    return stored(cls)
 
 
 def frozen_array(name: str, given: Any, *, dtype: Any = None) -> np.ndarray:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,14 @@ from torch import Tensor
 
 from hkm.kernels import distances
 from hkm.kernels.exact.planner import Program
-from hkm.layers import Network
+from hkm.layers import HW, Network
 from hkm.layers.base import Shape
+from hkm.layers.groups import as_group
+from hkm.layers.pooling import BoxPooling
 from hkm.layers.structure import Branching
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
-from hkm.runtime.tiles import spans
+from hkm.runtime.tiles import rows_per_tile, spans
 from hkm.torch import exact
 from hkm.torch.module import NetworkModule
 from hkm.torch.threads import torch_threads
@@ -33,12 +35,16 @@ _precisions: list[list[str]] = []  # what the first of the overlapping requests 
 
 @cache
 def open_device(name: str) -> "TorchDevice":
-    device, count = torch.device(name), torch.cuda.device_count()
-    if device.type == "cuda" and (device.index or 0) >= count:
+    kind, _, number = name.partition(":")
+    if kind == "cpu":
+        return TorchDevice(torch.device(kind))
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if int(number or 0) >= count:
         found = f"{count} GPU{'s' * (count > 1)}" if count else "no GPU"
         build = "" if torch.version.cuda else " This build of PyTorch has no CUDA support."
         raise InputError(f"The device {name!r} is not available: PyTorch finds {found}.{build} Use the device 'cpu'.")
-    return TorchDevice(device)
+    # Each thread has a current GPU of its own, so the number is settled here.
+    return TorchDevice(torch.device(kind, int(number) if number else torch.cuda.current_device()))
 
 
 class TorchDevice:
@@ -68,7 +74,8 @@ class TorchDevice:
                     switch.fp32_precision = precision
 
     def features(self, network: Network, shape: Shape, orbits: bool) -> Callable[[np.ndarray], np.ndarray]:
-        module = NetworkModule(network, shape).to(self.device)
+        with torch.device("cpu"):  # whatever the user's default device and type are
+            module = NetworkModule(network, shape).to(self.device, torch.float32)
         copies = 1 if module.action is None else module.action.order
         item_bytes = 24 * copies * _largest(network.layers, shape)
 
@@ -89,10 +96,10 @@ class TorchDevice:
         rate = min(rate, float(np.finfo(dtype).max))
         with self._working():
             for columns in self._spans(len(B), 4 * dtype.itemsize * max(B.shape[1], 1024)):
-                b = self._put(B[columns].astype(dtype))
+                b = self._put(np.asarray(B[columns], dtype))
                 v = None if V is None else self._put(V[columns].astype(dtype))
                 for rows in self._spans(len(A), 4 * dtype.itemsize * (len(b) + A.shape[1])):
-                    squares = self._squares(self._put(A[rows].astype(dtype)), b)
+                    squares = self._squares(self._put(np.asarray(A[rows], dtype)), b)
                     block = (squares.sqrt_() if shape == distances.LAPLACE else squares).mul_(-rate).exp_()
                     if v is None:
                         out[rows, columns] = block.cpu().numpy()
@@ -118,13 +125,13 @@ class TorchDevice:
     def add_rows(self, matrix: np.ndarray, rows: np.ndarray) -> None:
         with self._working():
             D = self._put(rows)
-            for panel in self._spans(len(matrix), 2 * matrix[0].nbytes, most=2048):
+            for panel in self._panels(matrix):
                 matrix[panel, : panel.stop] += (D[:, panel].T @ D[:, : panel.stop]).tril_(panel.start).cpu().numpy()
 
     def factor(self, matrix: np.ndarray) -> bool:
         with self._working():
             upper, failed = torch.linalg.cholesky_ex(self._put(matrix), upper=True)
-            for panel in self._spans(len(matrix), 2 * matrix[0].nbytes, most=2048):
+            for panel in self._panels(matrix):
                 matrix[panel] = np.tril(matrix[panel], panel.start - 1) + upper[panel].cpu().numpy()
             return not failed
 
@@ -143,23 +150,37 @@ class TorchDevice:
 
     @contextmanager
     def _working(self) -> Iterator[None]:
-        with _busy, torch_threads(), torch.no_grad():
-            yield
+        try:
+            with _busy, torch_threads(), torch.no_grad(), torch.autocast(self.device.type, enabled=False):
+                yield
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"The device {self.device} is out of memory. Free it of other work, use smaller inputs, or use the "
+                "device 'cpu'."
+            ) from error
 
     def _put(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.require(array, requirements=["C", "W"])).to(self.device)
+        flat = np.require(array, requirements=["C", "W"]).ravel()  # an axis of length 1 may have had any stride
+        return torch.from_numpy(flat).reshape(array.shape).to(self.device)
+
+    def _panels(self, matrix: np.ndarray) -> list[slice]:
+        """Rows that pass between the device and the host, so they must fit on both."""
+        row_bytes = matrix[0].nbytes
+        return self._spans(len(matrix), 2 * row_bytes, most=rows_per_tile(row_bytes, ideal_bytes=inf, most=2048))
 
     def _spans(self, count: int, item_bytes: float, most: int = 1 << 30) -> list[slice]:
         return spans(count, int(np.clip(self.memory / _SHARES // max(item_bytes, 1), 1, most)))
 
 
 def _largest(layers: Any, shape: Shape) -> int:
-    """The most numbers that one item has at any layer, counting a window's patches."""
+    """The most numbers that one item has at any layer, counting the copies made for windows and for orbits."""
     most = prod(shape)
     for layer in layers:
         if isinstance(layer, Branching):
             most = max(most, *(_largest(branch, shape) for branch in layer.branches))
         patch = prod(layer.patch_shape(shape)) if hasattr(layer, "patch_shape") else 0
+        copies = prod(axis.size for axis in layer.axes(shape)) if isinstance(layer, BoxPooling) else 1
+        copies = as_group(layer.group).order(layer.patch_shape(shape)) if isinstance(layer, HW) else copies
         shape = layer.output_shape(shape, 0)
-        most = max(most, prod(shape[:-1]) * max(shape[-1], patch))
+        most = max(most, copies * prod(shape[:-1]) * max(shape[-1], patch))
     return most

@@ -44,6 +44,31 @@ def test_a_machine_that_learns_nothing_is_right_by_chance_and_not_never(groups):
     assert 0.38 < task.score(recentred(left_out, task).scores) < 0.62
 
 
+def test_groups_of_unequal_size_do_not_give_their_labels_away():
+    groups, scores = np.repeat(np.arange(6), [50, 40, 5, 5, 5, 5]), []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.normal(size=(6, 60))[groups] + rng.normal(0, 3, (len(groups), 60))
+        task = Task(np.eye(2)[rng.permutation(6)[groups] % 2], True, groups=groups)
+        scores.append(task.score(recentred(ridge_from_gram(X @ X.T, task, 100).left_out, task).scores))
+    assert 0.38 < np.mean(scores) < 0.54
+
+
+@pytest.mark.parametrize("groups", [np.arange(60) // 30, np.maximum(np.arange(60) - 38, 0) // 2])
+def test_a_class_that_lies_in_one_group_is_never_recognised(groups):
+    y = np.where(groups == 0, 0, 1 + np.arange(60) % min(groups.max(), 2))
+    model = hkm.HKMClassifier(effort="low").fit(np.random.default_rng(0).normal(size=(60, 3)), y, groups=groups)
+    assert not np.any(model.training_.left_out.scores[groups == 0].argmax(axis=1) == 0)
+    assert model.validation_score_ <= np.mean(groups > 0)
+
+
+def test_groups_are_one_value_each_and_two_examples_bound_nothing():
+    X = np.arange(8.0)[:, None]
+    with pytest.raises(hkm.InputError, match=r"groups needs one value.*\(8, 2\)"):
+        hkm.HKMRegressor().fit(X, X[:, 0], groups=[(row % 2, row % 3) for row in range(8)])
+    assert hkm.HKMRegressor().fit(X[:2], [1, 2]).validation_interval_ == (-np.inf, 1)
+
+
 @pytest.mark.parametrize("kind", ["image", "series", "table"])
 def test_shuffled_labels_show_chance(kind):
     digits, scores = load_digits(), []

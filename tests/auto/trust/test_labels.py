@@ -52,6 +52,32 @@ def test_a_slipped_decimal_point_is_found():
     assert (audit.given[0], audit.suggested[0]) == (pytest.approx(y[17] / 10), pytest.approx(y[17], abs=8))
 
 
+@pytest.mark.parametrize("shape", [lambda x: np.maximum(x - 0.8, 0), np.exp], ids=["mostly zero", "skewed"])
+def test_an_amount_is_judged_by_the_errors_of_similar_predictions(shape):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 3))
+    y, wrong = shape(X[:, 0] + rng.normal(0, 0.3, 600)), X[:, 0].argmin()
+    y[wrong] = y.max() / 2
+    audit = hkm.HKMRegressor(effort="low").fit(X, y).audit_labels()
+    assert audit.rows[0] == wrong and 1 <= audit.likely <= 12
+
+
+def test_a_table_solved_with_fewer_centres_than_rows_has_every_diagnostic(monkeypatch):
+    monkeypatch.setattr("hkm.machines.ridge._solve_exact", lambda *_: None)
+    monkeypatch.setattr("hkm.machines.ridge.MOST_AUTO_CENTERS", 100)
+    (X, y), (others, amounts) = uneven_noise(1000), uneven_noise(1000, seed=1)
+    y[17] -= 30
+    model = hkm.HKMRegressor(effort="low").fit(X, y)
+    assert len(model.model_.solution.centers) == 100
+    assert model.label_issues()[0] == 17 and model.audit_labels().likely <= 10
+    low, high = model.predict_interval(others).T
+    assert np.mean((low < amounts) & (amounts < high)) == pytest.approx(0.9, abs=0.05)
+    assert np.median(model.novelty(others)) == pytest.approx(50, abs=12)
+    (one,) = model.explain([[-0.5, 0, 0]], count=1000)
+    assert sum(each.part for each in one.supporting + one.opposing) == pytest.approx(one.score - y.mean(), abs=0.7)
+    assert all(each.label == pytest.approx(y[each.index]) for each in one.supporting)
+
+
 def test_a_table_with_a_hold_out_has_all_its_rows_judged():
     X, y = blobs(3300)
     model = hkm.HKMClassifier(effort="low").fit(X, spoiled(y))

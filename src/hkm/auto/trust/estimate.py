@@ -49,7 +49,7 @@ def _r2(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Es
     shares = task.row_weights / task.row_weights.sum()
     errors, spreads = (scores - task.targets) ** 2, (task.targets - shares @ task.targets) ** 2
     score, variances = task.score(scores) - optimism, np.maximum(shares @ spreads, 1e-12)
-    if score >= 1 or not task.units.any():
+    if score >= 1 or len(task) < 3 or not task.units.any():
         return Estimate(score, (score if score >= 1 else -np.inf, 1.0), 0.0)
     influences = np.mean((errors - spreads * (shares @ errors) / variances) / variances, axis=1) / (1 - score)
     half = min(_quantile(task.units.max() + 1) * np.sqrt(inflation * _variance(task, influences)), 30)

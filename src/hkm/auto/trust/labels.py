@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special
+from scipy import ndimage, special
 
 from hkm.auto.trust.examples import WHOLE_MOST, Examples
 from hkm.auto.trust.training import Training
@@ -16,6 +16,7 @@ _NOISES = np.array([0, 0.001, 0.003, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3
 _SHARPER = (1, 1.15, 1.35, 1.6, 2, 2.6, 3.5)
 _AS_LIKELY = 1.0  # in nats
 _GROSS = 8  # typical errors
+_ALIKE = 41  # examples with the nearest predictions, whose errors say what is typical there
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class LabelAudit:
     """The training `rows` that could be judged, the most suspicious first; the first `likely` are probably wrong.
 
     `given` is each one's label, and `suggested` what the other examples make of it. `suspicion` is, for classes, 1
-    less the probability of the given one; for amounts, the left-out error as a multiple of a typical one.
+    less the probability of the given one; for amounts, the left-out error as a multiple of what is
+    typical for such a prediction.
     """
 
     rows: np.ndarray
@@ -80,7 +82,12 @@ def _doubts(chances: np.ndarray, noise: float, classes: int) -> np.ndarray:
 
 
 def _typical(task: Task, scores: np.ndarray) -> np.ndarray:
-    return np.maximum(1.48 * np.median(np.abs(task.targets - scores), axis=0), 0.02)
+    """Each row's deviation of the errors, from quantiles: that of all rows, or of those predicted alike if larger."""
+    errors, order = np.abs(task.targets - scores), np.argsort(scores, axis=0, kind="stable")
+    local = np.empty_like(errors)
+    for column, rows in enumerate(order.T):
+        local[rows, column] = ndimage.percentile_filter(errors[rows, column], 75, min(_ALIKE, len(rows))) / 1.15
+    return np.maximum(local, np.maximum(1.48 * np.median(errors, axis=0), 0.02))
 
 
 def _variances(task: Task, scores: np.ndarray) -> np.ndarray:

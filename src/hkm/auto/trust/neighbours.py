@@ -42,7 +42,7 @@ class Neighbourhood:
             return self._surprise(self._signs(distances, scores), 1)[:, None]
 
         found = self._each(X, surprise, 1)[:, 0]
-        ranks = sum(np.searchsorted(self.surprises, found, side) for side in ("left", "right"))  # type: ignore[call-overload]
+        ranks = np.searchsorted(self.surprises, found, "left") + np.searchsorted(self.surprises, found, "right")
         return 50.0 * ranks / len(self.surprises)
 
     def scores_and_spreads(self, X: Any) -> list[np.ndarray]:

@@ -67,13 +67,22 @@ def recentred(left_out: LeftOut, task: Task) -> LeftOut:
     """Class scores, less the shift that leaving an example out gives to the shares of the classes.
 
     The example's own class is always the one that lost a member. Where the inputs say nothing, that alone would make
-    every left-out guess wrong, and with the shift undone the guesses are right by chance.
+    every left-out guess wrong, and with the shift undone the guesses are right by chance. A group counts for all its
+    rows, or for one if they are alike; the smaller shift is taken, since too large a one gives the label away.
     """
     if not task.classify or len(left_out.rows) < np.count_nonzero(task.row_weights):
         return left_out
     units, weights = task.units, task.row_weights
+    by_rows, by_groups = (_shifts(task, each) for each in (weights, weights / np.bincount(units)[units]))
+    smaller = np.abs(by_rows).sum(axis=1, keepdims=True) <= np.abs(by_groups).sum(axis=1, keepdims=True)
+    return LeftOut(left_out.rows, left_out.scores + np.where(smaller, by_rows, by_groups)[units[left_out.rows]])
+
+
+def _shifts(task: Task, weights: np.ndarray) -> np.ndarray:
+    """For each unit, the classes' shares less those without it. No shift brings back a class that it holds whole."""
+    units = task.units
     sums = np.zeros((units.max() + 1, task.targets.shape[1]))
     np.add.at(sums, units, weights[:, None] * task.targets)
-    others = sums.sum(axis=0) - sums[units[left_out.rows]]
-    shift = sums.sum(axis=0) / weights.sum() - others / others.sum(axis=1, keepdims=True)
-    return LeftOut(left_out.rows, left_out.scores + shift)
+    others = sums.sum(axis=0) - sums
+    shifts = sums.sum(axis=0) / weights.sum() - others / others.sum(axis=1, keepdims=True)
+    return shifts * np.all((others > 0) | (sums == 0), axis=1, keepdims=True)
