@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hkm.runtime.codec import stored
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
 _STEP = 1 / 12  # of a deviation: kept features are bytes, whose rounding adds 0.06% to their variance
 _LIMIT = 127 * _STEP
@@ -63,7 +63,8 @@ class Scaler:
     def gram(self, kept: np.ndarray) -> np.ndarray:
         """The dot products of kept rows, in square tiles. Few rows are cut by columns too, to feed every thread."""
         count, width = kept.shape
-        sides, strips = spans(count, 2048), spans(width, 4 * CHUNK if count <= 4096 else width)
+        side = max(64, rows_per_tile(4 * CHUNK, ideal_bytes=np.inf, most=2048) // 64 * 64)
+        sides, strips = spans(count, side), spans(width, 4 * CHUNK if count <= 4096 else width)
         tiles = [(a, b, strip) for a in sides for b in sides if b.start <= a.start for strip in strips]
 
         def work(tile: tuple[slice, slice, slice]) -> np.ndarray:
@@ -74,8 +75,8 @@ class Scaler:
                 block += left @ (left if a == b else self.from_bytes(kept[b], slice(start, start + CHUNK))).T
             return block
 
-        gram = np.zeros((count, count), np.float32)
-        for block, (a, b, _) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=7e7), tiles):
+        gram, scratch = np.zeros((count, count), np.float32), 8 * side * (side + CHUNK)
+        for block, (a, b, _) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=scratch), tiles):
             gram[a, b] += block
             if a != b:
                 gram[b, a] += block.T

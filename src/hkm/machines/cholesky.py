@@ -74,9 +74,19 @@ class Cholesky:
 
     def invert(self) -> np.ndarray:
         """Give up the factor for a new upper triangular R = L⁻ᵀ, so that (M + ridge)⁻¹ = R Rᵀ."""
+        self.invert_in_place()
+        return np.triu(self.matrix)
+
+    def invert_in_place(self) -> None:
+        """Put the R of `invert` where the factor was."""
         with blas_threads():
             linalg.get_lapack_funcs("trtri", (self.matrix,))(self.matrix.T, lower=True, overwrite_c=True)
-        return np.triu(self.matrix)
+
+    def upper_rows(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of these rows of the upper triangle, for indices of any shape."""
+        part = self.matrix[rows]
+        part[np.arange(len(self.matrix)) < rows[..., None]] = 0
+        return part
 
     def _factored(self) -> bool:
         if (device := current().primitives) is not None and device.holds(self.matrix):

@@ -15,6 +15,7 @@ from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.resources import current
+from hkm.runtime.tiles import rows_per_tile, spans
 
 Gram = Callable[[np.ndarray], np.ndarray]  # a new matrix, for the inputs with these indices
 
@@ -34,7 +35,7 @@ def solve_closed(K: np.ndarray, task: Task, alpha: float | None, seed: int) -> S
         ones, total = solved[:, -1], solved[:, -1].sum()
         offset = solved[:, :-1].sum(axis=0) / total
         coef = solved[:, :-1] - np.outer(ones, offset)
-        scores = task.targets - _left_out_residuals(system.invert(), ones / np.sqrt(total), coef, task.groups)
+        scores = task.targets - _left_out_residuals(system, ones / np.sqrt(total), coef, task.groups)
         return Solution(coef, mean + offset, alpha, LeftOut(np.arange(len(task)), scores), task.loss(scores), "direct")
 
     if alpha is None:
@@ -142,15 +143,20 @@ class _HoldOut:
         return self.mean + np.einsum("i,ij->j", ones, self.state.residual), converged
 
 
-def _left_out_residuals(root: np.ndarray, ones: np.ndarray, coef: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """G[g, g]⁻¹ c[g] for each group g, where G = root rootᵀ - ones onesᵀ maps targets to coefficients."""
+def _left_out_residuals(system: Cholesky, ones: np.ndarray, coef: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """G[g, g]⁻¹ c[g] for each group g, where G = R Rᵀ - ones onesᵀ maps targets to coefficients. Spends the factor."""
+    system.invert_in_place()
+    residuals, size = np.empty(coef.shape), rows_per_tile(system.matrix[0].nbytes, ideal_bytes=1e6)
     if groups is None:
-        return coef / (np.einsum("ij,ij->i", root, root) - ones**2)[:, None]
-    residuals = np.empty(coef.shape)
+        for span in spans(len(coef), size):
+            part = np.triu(system.matrix[span], span.start)
+            residuals[span] = coef[span] / (np.einsum("ij,ij->i", part, part) - ones[span] ** 2)[:, None]
+        return residuals
     with blas_threads():
-        for rows in spectral.equal_groups(groups):
-            part = root[rows]
-            residuals[rows] = np.linalg.solve(part @ part.mT - ones[rows, None] * ones[rows][:, None], coef[rows])
+        for alike in spectral.equal_groups(groups):
+            for span in spans(len(alike), max(1, size // alike.shape[1])):
+                part = system.upper_rows(rows := alike[span])
+                residuals[rows] = np.linalg.solve(part @ part.mT - ones[rows, None] * ones[rows][:, None], coef[rows])
     return residuals
 
 
