@@ -1,6 +1,8 @@
 """One layer (5x5x3, 512 templates, ReLU, 7x7 pooling) on 32x32 images, beside SGEMM and PyTorch.
 
 python benchmarks/layer.py [--threads 2]
+
+hkm's GFLOP/s count the arithmetic of the direct convolution. It does less than that, and so can pass SGEMM.
 """
 
 import argparse

@@ -17,6 +17,7 @@ from hkm.features.orbits import permutations, turns_axes
 from hkm.features.scan import Scan, scans
 from hkm.features.shifts import needed_group
 from hkm.features.steps import Step
+from hkm.features.strips import Strips, suits_strips
 from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
@@ -250,7 +251,11 @@ class _Planner:
         cuts = [np.arange(axis.out + 1) for axis in axes]
         if fused := isinstance(pooling, Pooling) and is_linear(pooling.mode):
             cuts = _cuts(pooling.weights(maps), self.group)
-        match = Match(axes, self.shape[-1], norm, linear, activation, cuts, self.group)
+        match: Match | Strips
+        if norm is None and self.group is None and suits_strips(axes, self.shape[-1], activation):
+            match = Strips(axes, self.shape[-1], linear, activation, cuts)
+        else:
+            match = Match(axes, self.shape[-1], norm, linear, activation, cuts, self.group)
         self.group, self.copies = None, self.copies * match.order
         self._add(match, match.shape)
         if fused and isinstance(pooling, Pooling):

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-from hkm.kernels.exact.slots import add_product
 from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
 from hkm.layers.base import Layer
 from hkm.layers.channels import Normalize
 from hkm.runtime import simd
 from hkm.runtime.simd import absolute, by_precision, inlined, maximum, minimum, polynomial, where_above
+from hkm.runtime.slots import add_product
 
 NONE, RELU, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(8)
 

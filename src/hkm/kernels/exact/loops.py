@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from hkm.kernels.exact import duals, planner, slots
+from hkm.kernels.exact import duals, planner
 from hkm.kernels.exact.duals import NONE, RELU, deviation, dual, relu
 from hkm.kernels.exact.planner import BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SLIDES, Program
-from hkm.kernels.exact.slots import SLOT_BYTES, add_product, get, lanes, onward, put, splat
-from hkm.runtime import simd
+from hkm.runtime import simd, slots
 from hkm.runtime.jit import jit
 from hkm.runtime.simd import inlined
+from hkm.runtime.slots import SLOT_BYTES, add_product, get, lanes, onward, put, splat
 
 # As a default argument this is part of the key of Numba's cache, which would not notice an edit in these files.
 _TEXT = b"".join(Path(str(module.__file__)).read_bytes() for module in (duals, planner, slots, simd))

@@ -13,7 +13,6 @@ from hkm.kernels.exact import loops
 from hkm.kernels.exact.graph import last_step
 from hkm.kernels.exact.planner import Program, banded, plan
 from hkm.kernels.exact.products import MeanProduct
-from hkm.kernels.exact.slots import SLOT_BYTES
 from hkm.kernels.exact.steps import Mix, Pixels, Point, Step, Whole, upstream
 from hkm.kernels.exact.symmetry import preserves
 from hkm.layers.base import Layer, Shape
@@ -23,6 +22,7 @@ from hkm.layers.pooling import Flatten
 from hkm.runtime.errors import InputError
 from hkm.runtime.gemm import aligned
 from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.slots import SLOT_BYTES
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TILE_WORK = 1e10
