@@ -52,14 +52,15 @@ def test_a_slipped_decimal_point_is_found():
     assert (audit.given[0], audit.suggested[0]) == (pytest.approx(y[17] / 10), pytest.approx(y[17], abs=8))
 
 
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("shape", [lambda x: np.maximum(x - 0.8, 0), np.exp], ids=["mostly zero", "skewed"])
-def test_an_amount_is_judged_by_the_errors_of_similar_predictions(shape):
-    rng = np.random.default_rng(0)
+def test_an_amount_is_judged_by_the_errors_of_similar_predictions(shape, seed):
+    rng = np.random.default_rng(seed)
     X = rng.normal(size=(600, 3))
     y, wrong = shape(X[:, 0] + rng.normal(0, 0.3, 600)), X[:, 0].argmin()
     y[wrong] = y.max() / 2
     audit = hkm.HKMRegressor(effort="low").fit(X, y).audit_labels()
-    assert audit.rows[0] == wrong and 1 <= audit.likely <= 12
+    assert audit.rows[0] == wrong and 1 <= audit.likely <= 3
 
 
 def test_a_table_solved_with_fewer_centres_than_rows_has_every_diagnostic(monkeypatch):

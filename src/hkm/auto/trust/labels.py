@@ -87,7 +87,9 @@ def _typical(task: Task, scores: np.ndarray) -> np.ndarray:
     local = np.empty_like(errors)
     for column, rows in enumerate(order.T):
         local[rows, column] = ndimage.percentile_filter(errors[rows, column], 75, min(_ALIKE, len(rows))) / 1.15
-    return np.maximum(local, np.maximum(1.48 * np.median(errors, axis=0), 0.02))
+    # Where most targets are equal, such as 0, the errors there vanish, and any other value nearby would look gross.
+    least = np.maximum(1.48 * np.median(errors, axis=0), np.percentile(local, 90, axis=0) / 5)
+    return np.maximum(local, np.maximum(least, 0.02))
 
 
 def _variances(task: Task, scores: np.ndarray) -> np.ndarray:
