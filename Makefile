@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .peers
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 .PHONY: demo test browser bounds bench
 
@@ -12,7 +13,7 @@ test: .venv/dev browser
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(PYTEST)
 
 # The report's test loads it in Chromium, and is skipped where there is none and none can be installed.
 browser:
@@ -20,7 +21,7 @@ browser:
 		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null)
 
 bounds: .venv/dev
-	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$(mktemp -d) $(BIN)/pytest
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$(mktemp -d) $(PYTEST)
 
 bench: .venv/dev $(PEERS)/ready
 	@test -d "$(DATA)" || { echo "Name the data folder: make bench DATA=folder" >&2; exit 2; }

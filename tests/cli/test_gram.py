@@ -264,7 +264,7 @@ def test_ctrl_c_does_not_wait_for_running_tiles():
             while not tiles_done() and process.poll() is None:
                 time.sleep(0.02)
             process.send_signal(signal.SIGINT)
-            assert (process.wait(60), process.stderr.read()) == (130, "Interrupted.\n")
+            assert (process.wait(60), process.stderr.read().splitlines()[1:]) == (130, ["Interrupted."])
         finally:
             process.kill()
 

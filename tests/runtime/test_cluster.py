@@ -124,11 +124,11 @@ def test_the_command_line(client, tmp_path):
         return sum(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
     before = executed()
-    np.save(tmp_path / "x.npy", IMAGES)
+    np.save(tmp_path / "x.npy", X := np.concatenate([IMAGES, -IMAGES]))  # more than one tile
     arguments = ["gram", str(tmp_path / "x.npy"), "--network", "myrtle5", "-o", str(tmp_path / "k.npy")]
     assert CliRunner().invoke(app, [*arguments, "--scheduler", client.scheduler.address]).exit_code == 0
     assert executed() > before + 1
-    np.testing.assert_array_equal(np.load(tmp_path / "k.npy"), NetworkKernel(myrtle(5))(IMAGES))
+    np.testing.assert_array_equal(np.load(tmp_path / "k.npy"), NetworkKernel(myrtle(5))(X))
 
 
 @pytest.mark.parametrize("victims", [1, 2])
