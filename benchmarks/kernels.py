@@ -6,7 +6,7 @@ speed   beside neural-tangents 0.6.5, which needs an environment of its own; --p
 limit   one core's rate against its arithmetic limit, for which SGEMM's rate stands
 memory  the peak beyond inputs, variances and result
 kills   hkm gram, killed at twenty random moments
-cifar   ridge with the exact Myrtle-5 kernel: a million pairs, so about half an hour on one core
+cifar   ridge with the exact Myrtle-5 kernel: a million pairs, so about twenty minutes on one core
 
 The images are CIFAR-10's (Krizhevsky 2009); datasets.py gives the layout of DATA.
 """
@@ -130,7 +130,7 @@ def kills(X, options):
                 while done() < 0:
                     time.sleep(0.005)
                 if done():
-                    process.stderr.readline()
+                    next(line for line in process.stderr if line.startswith(b"Going on"))
                 counted, saved = done(), time.perf_counter()
                 end = saved + moments.uniform(0, 1.5)
                 while time.perf_counter() < end:
@@ -161,7 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--blocks", nargs="+", type=int, default=[1, 2, 4], help="the peer's block sides for Myrtle")
     parser.add_argument("--kill-images", type=int, default=176, help="enough to outlast twenty kills")
-    parser.add_argument("--side", type=int, default=32, help="cifar: the side of the centre crop")
+    parser.add_argument("--side", type=int, default=28, help="cifar: the side of the centre crop")
     parser.add_argument("--cache", help="cifar: a folder in which to keep the matrices")
     options = parser.parse_args()
     if "speed" in options.only and not Path(options.peer).exists():
