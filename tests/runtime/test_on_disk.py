@@ -1,4 +1,5 @@
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from hkm.features import ZCA
 from hkm.layers import Conv, GlobalPool, Network, Relu
 from hkm.machines import BackpropClassifier, HyperBFRegressor
 from hkm.runtime.on_disk import OnDisk, on_disk
+from hkm.runtime.tiles import stack_tiles
 
 X = np.random.default_rng(0).integers(256, size=(40, 3, 16, 16), dtype=np.uint8)
 Y = np.arange(40) % 2
@@ -145,3 +147,19 @@ def test_a_fit_that_cannot_keep_the_budget_is_refused_before_any_image_is_read()
     with hkm.resources(memory="200MB"), pytest.raises(hkm.InputError, match=r"needs about 1\.\d GB.*200\.0 MB"):
         hkm.HKMClassifier().fit(counted, np.arange(20_000) % 2)
     assert len(counted.reads) == 1  # for the type of its items
+
+
+@pytest.mark.parametrize("default", [True, False])
+def test_an_array_that_is_persisted_on_the_cluster_that_reads_it(default):
+    distributed, array = pytest.importorskip("distributed"), pytest.importorskip("dask.array")
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster, set_as_default=default) as client:
+        source = on_disk(client.persist(array.from_array(X, chunks=7) // 2))
+        (watchdog := threading.Timer(60, cluster.close)).start()  # a deadlock becomes an error
+        try:
+            with hkm.resources(client=client):
+                found = stack_tiles(source.__getitem__, X.shape, 2, dtype=X.dtype, portable=True)
+        finally:
+            watchdog.cancel()
+        np.testing.assert_array_equal(found, X // 2)
+        np.testing.assert_array_equal(source[5:30], X[5:30] // 2)

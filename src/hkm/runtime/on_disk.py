@@ -5,7 +5,8 @@ import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from functools import wraps
+from contextlib import nullcontext
+from functools import cached_property, wraps
 from math import inf, prod
 from numbers import Integral
 from pathlib import Path
@@ -142,7 +143,8 @@ class OnDisk:
             self._blocks.move_to_end((start, size))
             while len(self._blocks) > max(2, current().memory / _CACHE_SHARE / (size * self._row_bytes)):
                 self._blocks.popitem(last=False)
-        with block.lock:
+        # A task that asks its own cluster for rows needs a free thread there, so no other may sit waiting for it.
+        with nullcontext() if self._future is not None and _in_task() else block.lock:
             if block.rows is None:
                 block.rows = self._read(start, min(start + size, len(self)))
             return block.rows
@@ -153,7 +155,15 @@ class OnDisk:
         except (RuntimeError, ValueError, OSError, EOFError) as error:  # each compressor has its own
             store = getattr(self.array, "store", "the array")
             raise InputError(f"Items {start:,} to {stop - 1:,} of {store} cannot be read: {error}.") from error
-        return np.asarray(part.compute(**_scheduler(part)) if hasattr(part, "compute") else part)
+        if hasattr(part, "compute"):  # on the tile's own thread, unless it lives on a cluster
+            part = part.compute(scheduler="synchronous" if self._future is None else self._future.client)
+        return np.asarray(part)
+
+    @cached_property
+    def _future(self) -> Any:
+        """One of the futures of a Dask array that was persisted on a cluster. On a worker its client is None."""
+        tasks = getattr(self.array, "dask", {}).values()
+        return next((task for task in tasks if type(task).__name__ == "Future"), None)
 
 
 class _Block:
@@ -164,10 +174,14 @@ class _Block:
         self.rows: np.ndarray | None = None
 
 
-def _scheduler(part: Any) -> dict[str, str]:
-    """A Dask array is computed on the tile's own thread, unless it was persisted on a cluster."""
-    persisted = any(type(task).__name__ == "Future" for task in part.dask.values())
-    return {} if persisted else {"scheduler": "synchronous"}
+def _in_task() -> bool:
+    from distributed import get_worker
+
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True
 
 
 def _mapping(array: Any) -> mmap.mmap | None:
