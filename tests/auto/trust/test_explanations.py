@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 
 import hkm
 from hkm.auto import head
+from hkm.auto.trust import evidence
 from hkm.auto.trust.curve import learning_curve
 
 
@@ -63,6 +64,14 @@ def test_evidence_lies_in_the_burst():
     total = np.sum([one.evidence for one in explanations], axis=0)
     assert total.shape == (24,) and 16 <= total.argmax() < 20
     assert explanations[0].evidence.sum() + explanations[0].blank == pytest.approx(explanations[0].score, abs=1e-3)
+
+
+def test_a_leap_at_the_first_or_last_turn_singles_out_no_cell():
+    def scores(shown):
+        return (3.0 * shown.any(axis=1) + 9.0 * shown.all(axis=1) + shown[:, 5])[:, None]
+
+    credits, _ = evidence._credits(scores, 24, 2, level=True)
+    np.testing.assert_allclose(credits[:, 0], 12 / 24 + (np.arange(24) == 5))  # the Shapley values
 
 
 def test_evidence_lies_in_the_column_that_counts(table):

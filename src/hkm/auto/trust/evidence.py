@@ -44,7 +44,7 @@ def _of_cells(model: NetworkModel, item: np.ndarray) -> tuple[np.ndarray, np.nda
     def scores(shown: np.ndarray) -> np.ndarray:
         return model.head.scores(Mapped(features, shown, model.head.scaler.mean.shape))
 
-    credits, blank = _credits(scores, int(np.prod(cells)), _ORDERS)
+    credits, blank = _credits(scores, int(np.prod(cells)), _ORDERS, level=True)
     return credits.reshape(*cells, -1), blank
 
 
@@ -67,13 +67,24 @@ def _of_columns(model: Any, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray
     return each, blank
 
 
-def _credits(scores: Callable[[np.ndarray], np.ndarray], parts: int, orders: int) -> tuple[np.ndarray, np.ndarray]:
+def _credits(
+    scores: Callable[[np.ndarray], np.ndarray], parts: int, orders: int, *, level: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """With `level`, what any part would earn at a turn is shared among all the parts.
+
+    Scores often leap as an input leaves the blank or becomes whole. With few orders, that leap would go to the few
+    parts that come first or last, which are the same for every input.
+    """
     rng = np.random.default_rng(0)
     turns = np.array([rng.permutation(parts) for _ in range(orders)])
     turns = np.vstack([turns, parts - 1 - turns])
     shown = turns[:, None] < np.arange(parts + 1)[:, None]
     paths = scores(shown.reshape(-1, parts)).reshape(len(turns), parts + 1, -1)
-    return np.take_along_axis(np.diff(paths, axis=1), turns[:, :, None], axis=1).mean(axis=0), paths[0, 0]
+    steps = np.diff(paths, axis=1)
+    if level:
+        usual = np.median(steps, axis=0)
+        steps += usual.mean(axis=0) - usual
+    return np.take_along_axis(steps, turns[:, :, None], axis=1).mean(axis=0), paths[0, 0]
 
 
 def _blend(cells: int, length: int) -> np.ndarray:
