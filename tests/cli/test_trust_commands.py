@@ -169,6 +169,17 @@ def test_explain_names_a_tables_columns(table, tmp_path):
     assert list(json.loads(run(*command, "--json").stdout)[0]["evidence"]) == ["cause", "idle"]
 
 
+def test_the_plot_says_what_its_colours_mean_and_has_no_bar_without_evidence(folder, table, tmp_path):
+    from hkm.report.evidence import plot_evidence
+
+    run("explain", folder / "m.hkm", folder / "test/b/new.png", "--plot", drawn := tmp_path / "e.svg")
+    assert "Red: for the prediction" in drawn.read_text()
+    model, X = hkm.load(table / "m.hkm"), pd.DataFrame({"cause": [0.5], "idle": [0.0]})
+    plot_evidence(model, X, [(0, "some", np.array([1.0, 0])), (0, "none", np.zeros(2))], list(X), drawn)
+    assert "Red: raises the amount" in drawn.read_text()
+    assert "cause" in drawn.read_text() and "idle" not in drawn.read_text()
+
+
 def test_features_in_three_forms(folder, tmp_path):
     command = ["features", folder / "m.hkm", folder / "test"]
     expected = hkm.load(folder / "m.hkm").transform(hkm.read(folder / "test").X)

@@ -43,6 +43,8 @@ def plot_evidence(
                 _beside_image(axes, evidence, displayed(inputs, row))
             elif inputs is not None:
                 _behind_series(axes, evidence, np.asarray(inputs[row : row + 1][0]))
+        sides = "raises the amount; blue: lowers it", "for the prediction; blue: against it"
+        figure.supxlabel(f"Red: {sides[hasattr(model, 'classes_')]}", fontsize=8)
         with replacing(path) as draft:
             figure.savefig(draft, format=figure_format(path))
 
@@ -76,6 +78,7 @@ def _behind_series(axes: Axes, evidence: np.ndarray, series: np.ndarray) -> None
 
 def _bars(axes: Axes, evidence: np.ndarray, columns: Sequence[str]) -> None:
     places = np.argsort(np.abs(evidence))[-_COLUMNS_SHOWN:]
+    places = places[evidence[places] != 0]  # such as the columns that the model leaves out
     colours = np.where(evidence[places] > 0, "#c0392b", "#2b6cb0")
     axes.barh(
         range(len(places)), evidence[places], color=colours, tick_label=[_drawable(columns[at])[:24] for at in places]
