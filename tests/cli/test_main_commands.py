@@ -272,3 +272,60 @@ def test_a_model_from_python_remembers_how_its_files_were_read(images):
     assert (np.asarray(later) != np.asarray(hkm.read(images / "train").X)).any()
     with pytest.raises(hkm.InputError, match="Unpack it"):
         model.predict(data)
+
+
+def test_an_output_is_not_named_for_another_format(images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "test.csv").write_text("precious")
+    model, data = images / "model.hkm", images / "test"
+    assert "End the name in .hkm" in refusal("fit", data, "-o", "test.csv")
+    assert "End the name in .html" in refusal("fit", data, "-o", "m.hkm", "--report", "report.pdf")
+    assert "End the name in .html" in refusal("audit", data, "--report", "report.json")
+    assert "End the name in .csv" in refusal("predict", model, data, "-o", "answers.XLSX")
+    assert "End the name in .csv" in refusal("density", "test.csv", "-o", "density.png")
+    assert os.listdir() == ["test.csv"] and (tmp_path / "test.csv").read_text() == "precious"
+    run("predict", model, data, "-o", "answers.txt")
+
+
+def test_a_dash_is_standard_output(images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for command in ("predict", "features"):
+        assert len(rows(run(command, images / "model.hkm", images / "test", "-o", "-"))) == 12
+    assert "standard output" in refusal("fit", images / "train", "-o", "-")
+    assert not os.listdir()
+
+
+def test_data_in_place_of_the_model(images):
+    for data in (images / "test", images / "test/fine/0.png"):
+        assert "and then the data" in refusal("predict", data, images / "model.hkm")
+    assert "and then the data" not in refusal("predict", images / "absent.hkm", images / "test")
+
+
+def test_a_guessed_command_leads_to_the_real_one():
+    assert "--report FILE" in refusal("report", "model.hkm")
+    assert "hkm fit" in refusal("train")
+
+
+def test_the_list_of_commands_has_whole_sentences():
+    assert "..." not in run("--help").stdout.partition("Commands:")[2]
+
+
+def test_a_target_without_a_name_is_called_a_column(tmp_path):
+    np.savetxt(tmp_path / "a.csv", np.random.default_rng(0).normal(size=(20, 2)), delimiter=",")
+    assert "column '2'" in run("fit", tmp_path / "a.csv", "--target", 2, "-o", tmp_path / "m", "--effort", "low").stdout
+
+
+def test_a_home_folder_that_cannot_be_written(images, tmp_path):
+    (home := tmp_path / "home").touch()  # a file stops root too
+    ordinary = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "MPL"))}
+
+    def command(*arguments):
+        environment = {**ordinary, "HOME": str(home), "_TYPER_COMPLETE_TEST_DISABLE_SHELL_DETECTION": "1"}
+        return subprocess.run(
+            [sys.executable, "-m", "hkm.cli", *arguments], env=environment, capture_output=True, text=True
+        )
+
+    drawn = command("explain", images / "model.hkm", images / "test/fine/0.png", "--plot", tmp_path / "why.png")
+    assert (drawn.returncode, drawn.stderr) == (0, "")
+    refused = command("--install-completion", "bash")
+    assert refused.returncode == 2 and refused.stderr.startswith(f"Error: {home}")

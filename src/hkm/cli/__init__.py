@@ -21,9 +21,28 @@ from hkm.cli.gram import gram
 from hkm.cli.interrupt import prompt_interrupts
 from hkm.cli.predict import predict
 from hkm.cli.terminal import plain_messages
+from hkm.runtime.errors import InputError
+
+_GUESSES = {
+    "help": "hkm --help, or hkm COMMAND --help",
+    "report": "hkm fit DATA -o MODEL --report FILE, or hkm.write_report in Python",
+    "train": "hkm fit",
+    "test": "hkm evaluate",
+    "score": "hkm evaluate",
+    "kernel": "hkm gram",
+}
 
 
 class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with plain_messages():  # --install-completion does its writing here
+            return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _GUESSES and not ctx.resilient_parsing:
+            raise InputError(f"There is no command {args[0]!r}. Use {_GUESSES[args[0]]}.")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         with plain_messages():
             return super().invoke(ctx)
@@ -50,20 +69,14 @@ def _top(version: bool = typer.Option(False, "--version", callback=_print_versio
     """Accurate, invariant models of images, signals and tables, in seconds and with no tuning."""
 
 
-app.command()(demo)
-app.command()(fit)
-app.command()(predict)
-app.command()(evaluate)
-app.command()(info)
-app.command()(audit)
-app.command()(explain)
-app.command()(features)
-app.command()(gram)
-app.command()(density)
+for _command in (demo, fit, predict, evaluate, info, audit, explain, features, gram, density):
+    # Left to itself, the list of commands cuts a sentence off at the end of the line.
+    app.command(short_help=(_command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(_command)
 
 
 def main() -> None:
     logging.getLogger("tifffile").disabled = True  # what matters of its complaints is in our errors
+    logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it does without a cache folder, but at length
     if isinstance(sys.stdout, io.TextIOWrapper):  # results are UTF-8, and a file's name keeps its bytes
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     with prompt_interrupts():

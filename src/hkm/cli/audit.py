@@ -36,7 +36,7 @@ def audit(
 
     check_choice("--effort", effort, ("low", "medium", "high"))
     if report is not None:
-        check_output(report, [*data, *(test or ())])
+        check_output(report, [*data, *(test or ())], "HTML")
     train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify)
     other = read(test, like=train, labels=False, target=None, id=None, part=None) if test else None
     model = fitted(train, effort=effort, backbone=backbone, random_state=seed)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import hkm
 from hkm.cli.inputs import check_output
-from hkm.cli.options import DayFirst, Decimal, Encoding, Header, KeepNa, Memory, Sheet, Threads
+from hkm.cli.options import CsvOutput, DayFirst, Decimal, Encoding, Header, KeepNa, Memory, Sheet, Threads
 from hkm.cli.terminal import say, working
 from hkm.runtime.errors import InputError
 
@@ -28,9 +28,7 @@ def density(
     plot: Annotated[
         Path | None, Option(metavar="FILE", help="Draw one or two columns' density: a .png, .svg or .pdf.")
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The CSV to write. [default: standard output]")
-    ] = None,
+    output: CsvOutput = None,
     id: Annotated[str | None, Option(metavar="COLUMN", help="A column that names the rows.")] = None,
     bandwidth: Annotated[
         str, Option(metavar="H", help="A number, one per column, or auto, scott, silverman, sheather-jones, loo, sqrt.")
@@ -72,14 +70,15 @@ def density(
 
 
 def _check_outputs(data: Path, output: Path | None, plot: Path | None) -> None:
-    for path in filter(None, (output, plot)):
-        check_output(path, [data])
     if plot is not None:
         from hkm.report.density import figure_format
 
+        check_output(plot, [data])
         figure_format(plot)
         if output is not None and output.resolve() == plot.resolve():
             raise InputError(f"--output and --plot both name {plot}. Give each its own file.")
+    if output is not None:
+        check_output(output, [data], "CSV")
 
 
 def _bandwidth(text: str) -> Any:

@@ -60,7 +60,7 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
     lines = {
         "Model": facts["estimator"] + (f" for {facts['kind']} data" if facts["kind"] else f"({parameters})"),
         "Examples": facts["examples"] and f"{facts['examples']:,}",
-        "Target": facts["targets"] and listed(facts["targets"]),
+        "Target": facts["targets"] and "column " * facts["targets"][0].isdigit() + listed(facts["targets"]),
         "Classes": None if classes is None else f"{len(classes):,}: {listed(classes.tolist(), most=12)}",
         "Sample rate": facts["rate"] and f"{facts['rate']:,} Hz",
         "Windows": facts["window"] and f"{facts['window']:,} samples, every {facts['hop']:,}",

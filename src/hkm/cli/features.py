@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, reads_data
-from hkm.cli.options import DataPaths, ModelPath
+from hkm.cli.options import DataPaths, ModelPath, dash_is_none
 from hkm.cli.predict import identities
 from hkm.runtime.errors import InputError
 
@@ -19,7 +19,13 @@ def features(
     data: DataPaths,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="A .csv, .npy or .npz. [default: CSV on standard output]"),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            callback=dash_is_none,
+            help="A .csv, .npy or .npz. [default: CSV on standard output]",
+        ),
     ] = None,
 ) -> None:
     """Write the model's representation of each file, row or window, for other tools."""

@@ -46,11 +46,11 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model to labelled images, series or rows, and save it."""
-    check_output(output, [*data, *(test or ())])
+    check_output(output, [*data, *(test or ())], "a model file")
     if report is not None:
         if report.resolve() == output.resolve():
             raise InputError(f"The model and the report cannot both be {output}. Give --report another name.")
-        check_output(report, [*data, *(test or ()), *filter(None, [like])])
+        check_output(report, [*data, *(test or ()), *filter(None, [like])], "HTML")
     check_choice("--effort", effort, ("low", "medium", "high"))
     earlier = None if like is None else load_automatic(like, "--like")
     train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, like=_settings_of(earlier))

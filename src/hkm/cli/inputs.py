@@ -23,6 +23,22 @@ if TYPE_CHECKING:
 Reader = Callable[..., "Data"]
 
 _BATCH_ROWS = {"image": 4096, "series": 4096, "table": 65_536}
+_FORMS = {"CSV": (".csv",), "HTML": (".html", ".htm"), "a model file": (".hkm",)}
+_OTHER_FORMS = (
+    ".tsv",
+    ".xlsx",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".pq",
+    ".json",
+    ".npy",
+    ".npz",
+    ".pdf",
+    ".svg",
+    ".gz",
+    ".zip",
+)
 
 
 def _shared_options(
@@ -87,8 +103,8 @@ def reads_data(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def check_output(output: Path, inputs: Sequence[Path]) -> None:
-    """Refuse at once an output that cannot be written, or that would replace one of the inputs."""
+def check_output(output: Path, inputs: Sequence[Path], form: str | None = None) -> None:
+    """Refuse at once an output that cannot be written, would replace an input, or is named for another `form`."""
     from hkm.io.folders import MEDIA_SUFFIXES
 
     def reads(path: Path) -> bool:
@@ -97,11 +113,24 @@ def check_output(output: Path, inputs: Sequence[Path]) -> None:
 
     if output.is_file() and any(path.exists() and reads(path) for path in inputs):
         raise InputError(f"Cannot write {output}: this command reads that file. Give the output another name.")
+    if str(output) == "-":
+        raise InputError("This cannot go to standard output. Give a file name in place of '-'.")
+    if form is not None:
+        known = {*MEDIA_SUFFIXES, *_OTHER_FORMS}.union(*_FORMS.values())
+        if output.suffix.lower() in known - {*_FORMS[form]}:
+            raise InputError(f"{output} would be {form}, not what its name says. End the name in {_FORMS[form][0]}.")
     check_writable(output)
 
 
 def load_predictor(path: Path) -> Any:
-    model = hkm.load(path)
+    try:
+        model = hkm.load(path)
+    except InputError as error:
+        from hkm.io.folders import MEDIA_SUFFIXES
+
+        if path.is_dir() or path.suffix.lower() in (*MEDIA_SUFFIXES, *_OTHER_FORMS, *_FORMS["CSV"]):
+            raise InputError(f"{error} Give the model that hkm fit wrote, and then the data.") from None
+        raise
     if not hasattr(model, "predict"):
         raise InputError(f"{path} holds a {type(model).__name__}, which makes no predictions. Use it from Python.")
     if not any(name.endswith("_") for name in vars(model)):

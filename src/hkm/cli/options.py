@@ -8,6 +8,18 @@ from typer import Argument, Option
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.", show_default=False)]
 DataPaths = Annotated[list[Path], Argument(metavar="DATA", help="Folders or files of data.", show_default=False)]
 
+
+def dash_is_none(path: Path | None) -> Path | None:
+    """As in other tools, `-o -` is standard output."""
+    return None if str(path) == "-" else path
+
+
+CsvOutput = Annotated[
+    Path | None,
+    Option(
+        "--output", "-o", metavar="FILE", callback=dash_is_none, help="The CSV to write. [default: standard output]"
+    ),
+]
 Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
 Memory = Annotated[str | None, Option(metavar="SIZE", help="Budget for working arrays, such as 2GB.")]
 Device = Annotated[str | None, Option(metavar="NAME", help="cpu, cuda or cuda:N. [default: cpu]")]

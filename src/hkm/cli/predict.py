@@ -1,13 +1,12 @@
 """`hkm predict`."""
 
 from itertools import chain
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, load_predictor, reads_data
-from hkm.cli.options import DataPaths, ModelPath
+from hkm.cli.options import CsvOutput, DataPaths, ModelPath
 from hkm.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,9 +20,7 @@ def predict(
     read: Reader,
     model: ModelPath,
     data: DataPaths,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The CSV to write. [default: standard output]")
-    ] = None,
+    output: CsvOutput = None,
     proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
     coverage: Annotated[
         float | None, Option(metavar="SHARE", help="Add sets or intervals that hold the truth this often, such as 0.9.")
@@ -36,7 +33,7 @@ def predict(
     from hkm.io.writing import write_csv
 
     if output is not None:
-        check_output(output, [model, *data])
+        check_output(output, [model, *data], "CSV")
     needs = "--novelty" if novelty else None if coverage is None else "--coverage"
     estimator = load_predictor(model) if needs is None else load_automatic(model, needs)
     if coverage is not None:
