@@ -134,3 +134,9 @@ def test_many_classes_and_hardly_any_examples(tmp_path):
 def test_reliability():
     chances = np.array([[1, 0], [0.96, 0.04], [0.45, 0.55]])
     np.testing.assert_allclose(reliability(chances, np.array([0, 1, 1])), [[1, 2], [0.55, 0.98], [1, 0.5]])
+
+
+def test_more_labels_are_not_urged_on_a_perfect_score(tmp_path):
+    X = np.random.default_rng(0).normal(size=(90, 2)) + 30 * (y := np.arange(90) % 2)[:, None]
+    page = written(hkm.HKMClassifier(effort="low").fit(X, y), tmp_path)
+    assert "Not by this measure, which is at its top." in page.texts["curve"]
