@@ -159,6 +159,7 @@ def test_explain_names_the_training_files_and_draws_the_evidence(folder, tmp_pat
     assert [(folder / "train" / each["name"]).parts[-3] for each in found["supporting"]] == ["b", "b"]
     assert np.asarray(Image.open(tmp_path / "e.png"))[..., :3].std() > 20
     assert found["supporting"][0]["name"] in run(*command, "--no-evidence").stdout.splitlines()[1]
+    assert f"a blank input, which gets a lead of {found['blank']:.2f}" in run(*command).stdout
     assert "at most 48" in refusal("explain", folder / "m.hkm", folder / "train", "--plot", tmp_path / "e.png")
 
 

@@ -98,6 +98,9 @@ def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
         print_table(rows, left=3)
     if one.evidence is not None:
         print(printable(f"  evidence: {_strongest(one.evidence, columns)}"))
+    if one.blank is not None:  # where a blank scores as well as the input, the evidence is all against
+        start = amount(one.blank, 5) if one.rival is None else f"a lead of {one.blank:.2f}"
+        print(f"  counted from a blank input, which gets {start}")
     print()
 
 
