@@ -70,7 +70,7 @@ def compile_time(options):
         command, env = [sys.executable, "-c", FIRST_CALL], {**os.environ, "NUMBA_CACHE_DIR": cache}
         cold, warm = (float(subprocess.check_output(command, env=env)) for _ in range(2))
     print(f"Compiling: {cold - warm:.1f} s (first fit {cold:.1f} s, later ones {warm:.1f} s)")
-    seconds = min(timed(subprocess.check_output, [sys.executable, "-m", "hkm.cli", "--help"])[1] for _ in range(5))
+    seconds = min(timed(subprocess.check_output, [sys.executable, "-m", "hkm", "--help"])[1] for _ in range(5))
     print(f"hkm --help: {seconds:.2f} s", flush=True)
 
 

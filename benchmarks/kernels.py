@@ -117,7 +117,7 @@ def kills(X, options):
     with tempfile.TemporaryDirectory() as name:
         folder, moments = Path(name), np.random.default_rng(0)
         np.save(folder / "X.npy", X[: options.kill_images])
-        command = [sys.executable, "-m", "hkm.cli", "gram", "X.npy", "--network", "myrtle5", "-o", "K.npy"]
+        command = [sys.executable, "-m", "hkm", "gram", "X.npy", "--network", "myrtle5", "-o", "K.npy"]
         unfinished, losses = folder / "K.npy.unfinished", []
 
         def done():

@@ -236,7 +236,7 @@ for use in (lambda: hkm.torch, lambda: hkm.HKMClassifier(backbone="a/b").fit(np.
 
 def test_the_core_imports_no_pytorch_and_a_missing_extra_is_named():
     said = subprocess.run([sys.executable, "-c", WITHOUT], capture_output=True, text=True, check=True).stdout
-    assert "pip install 'hkm[torch]'" in said and "pip install 'hkm[backbones]'" in said
+    assert "extra 'torch'" in said and "extra 'backbones'" in said
 
 
 def test_a_real_backbone_gives_its_publishers_features_and_tells_two_photographs_apart(transformers):

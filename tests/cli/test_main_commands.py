@@ -226,9 +226,7 @@ def test_demo():
 
 
 def test_help_imports_nothing_slow():
-    result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "hkm.cli", "--help"], capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-X", "importtime", "-m", "hkm", "--help"], capture_output=True, text=True)
     imported = {line.split("|")[-1].strip().split(".")[0] for line in result.stderr.splitlines()}
     assert "predict" in result.stdout and "typer" in imported
     assert not imported & {"numpy", "numba", "pandas", "sklearn", "rich", "PIL"}
@@ -237,7 +235,7 @@ def test_help_imports_nothing_slow():
 def test_a_closed_pipe_ends_the_command_quietly(images):
     reading_end, writing_end = os.pipe()
     os.close(reading_end)
-    command = [sys.executable, "-m", "hkm.cli", "info", images / "model.hkm"]
+    command = [sys.executable, "-m", "hkm", "info", images / "model.hkm"]
     result = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE)
     os.close(writing_end)
     assert (result.returncode, result.stderr) == (141, b"")
@@ -322,7 +320,7 @@ def test_a_home_folder_that_cannot_be_written(images, tmp_path):
     def command(*arguments):
         environment = {**ordinary, "HOME": str(home), "_TYPER_COMPLETE_TEST_DISABLE_SHELL_DETECTION": "1"}
         return subprocess.run(
-            [sys.executable, "-m", "hkm.cli", *arguments], env=environment, capture_output=True, text=True
+            [sys.executable, "-m", "hkm", *arguments], env=environment, capture_output=True, text=True
         )
 
     drawn = command("explain", images / "model.hkm", images / "test/fine/0.png", "--plot", tmp_path / "why.png")

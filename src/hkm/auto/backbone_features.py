@@ -22,8 +22,7 @@ def open_backbone(name: str) -> Any:
         from hkm.torch.pretrained import open_pretrained
     except ModuleNotFoundError as error:
         raise InputError(
-            f"A backbone needs the package {error.name}, which is missing. Install it with: "
-            "pip install 'hkm[backbones]'"
+            f"A backbone needs the package {error.name}, which is missing. Install hkm with its extra 'backbones'."
         ) from None
     return open_pretrained(name)
 

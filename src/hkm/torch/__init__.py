@@ -5,9 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "torch":
         raise
-    raise ModuleNotFoundError(
-        "hkm.torch needs PyTorch. Install it with: pip install 'hkm[torch]'", name="torch"
-    ) from None
+    raise ModuleNotFoundError("hkm.torch needs PyTorch. Install hkm with its extra 'torch'.", name="torch") from None
 
 from hkm.torch.importing import from_module
 from hkm.torch.module import to_module
