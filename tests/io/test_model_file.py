@@ -27,7 +27,7 @@ def rewritten(path, new, **changes):
     with safe_open(path, "numpy") as file:
         header, arrays = (
             json.loads(file.metadata()["hkm"]),
-            {name: file.get_tensor(name) for name in file.offset_keys()},
+            {name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
         )
     save_file(arrays, new, {"hkm": json.dumps(header | changes)})
     return new
