@@ -5,6 +5,7 @@ import hkm
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "Scaling and folds count a weighted row once, its repeats each",
+    "check_sample_weight_equivalence_on_sparse_data": "scikit-learn 1.6 runs it even where sparse input is refused",
 }
 
 

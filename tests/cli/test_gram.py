@@ -252,7 +252,8 @@ def test_real_kills_and_a_second_run_change_no_bit(X, monkeypatch):
             finally:
                 process.kill()
         assert not os.path.exists("K.npy")
-        assert done < (done := tiles_done()) < 66
+        assert done < tiles_done() < 66
+        done = tiles_done()
     assert f"Going on from tile {done} of 66" in run(*COMMAND)
     assert np.array_equal(np.load("K.npy"), NetworkKernel(myrtle(5))(X))
 
