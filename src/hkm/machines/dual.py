@@ -65,7 +65,7 @@ def solve_tiled(
     rank = int(max(1, min(max(len(A) / 14, 500), 2500, count / 2, room / len(A), np.sqrt(room / 6))))
 
     def times(V: np.ndarray, count: int) -> np.ndarray:
-        if solver.state.steps >= patience:
+        if state.steps >= patience:
             raise TooSlow
         return np.pad(kernel.self_times(A[:count], V[:count]), ((0, len(A) - count), (0, 0)))
 
@@ -73,6 +73,7 @@ def solve_tiled(
         return kernel.times(A[count:], A[:count], V[:count])
 
     solver = _HoldOut(task, order, count, Preconditioner(kernel, A, diagonal, rank), times, held_scores)
+    state = solver.state  # were `times` to name the solver, that cycle would keep the preconditioner in memory
     return solver.solve(alpha, start, "cg")
 
 

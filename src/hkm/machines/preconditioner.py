@@ -30,6 +30,7 @@ class Preconditioner:
 
     def factor(self, ridge: np.ndarray) -> None:
         dtype, count = self.diagonal.dtype, len(self.near)
+        self.root = self.smooth = np.empty(0, dtype)  # the old ones make way
         self.ridge = np.maximum(ridge, least_ridge(self.diagonal, dtype))
         head = Cholesky(self.kernel.matrix(self.landmarks, label=None).astype(np.float64))
         head.factor(self.ridge[: self.rank])
