@@ -74,6 +74,11 @@ def table(X, y):
     hkm.HKMClassifier(effort="low").fit(rows, y).predict(rows)
 
 
+def wide_table(X, y):
+    rows = X[:, 4:12].reshape(len(X), -1)
+    hkm.HKMClassifier(effort="low").fit(rows, y).predict(rows)
+
+
 def series(X, y):
     rows = X.reshape(len(X), -1)
     hkm.HKMClassifier(kind="series", effort="low").fit(rows, y).predict(rows)
@@ -95,6 +100,7 @@ def memory(data, path):
         ("Images, fit and predict, streamed head", fit_and_predict, 20_000, 150),
         ("Series, fit and predict", series, 2000, 150),
         ("Table, fit and predict", table, 10_000, 150),
+        ("Table of 128 columns, fit and predict", wide_table, 10_000, 50),
         ("Kernel ridge, fit and predict", ridge, 10_000, 150),
         ("`NetworkFeatures`", features, 20_000, 50),
         ("`NetworkKernel`", exact_kernel, 200, 20),

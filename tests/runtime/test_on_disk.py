@@ -1,5 +1,6 @@
 import pickle
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -163,3 +164,44 @@ def test_an_array_that_is_persisted_on_the_cluster_that_reads_it(default):
             watchdog.cancel()
         np.testing.assert_array_equal(found, X // 2)
         np.testing.assert_array_equal(source[5:30], X[5:30] // 2)
+
+
+@pytest.mark.parametrize("options", [{"kind": "series"}, {"network": Network([Conv(3), Relu(), GlobalPool()])}])
+def test_series_and_given_networks_are_refused_before_their_inputs_are_read(options):
+    counted = Counted(np.broadcast_to(np.ones((400, 400)), (10_000, 400, 400)), 1)
+    with hkm.resources(memory="200MB"), pytest.raises(hkm.InputError, match=r"about 1\.4 GB.*use fewer examples"):
+        hkm.HKMClassifier(**options).fit(counted, np.arange(10_000) % 2)
+    assert len(counted.reads) == 1
+
+
+def traced_peak(job):
+    tracemalloc.start()
+    try:
+        return job(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_table_that_cannot_be_held_encoded_is_refused():
+    rows = np.random.default_rng(0).normal(size=(5000, 50))
+    with hkm.resources(memory="2MB"), pytest.raises(hkm.InputError, match=r"50 encoded columns needs about 3\.0 MB"):
+        hkm.HKMRegressor().fit(rows, rows[:, 0])
+
+
+def test_a_table_in_memory_is_predicted_within_the_budget():
+    rows = np.random.default_rng(0).normal(size=(20_000, 40))
+    model = hkm.HKMRegressor(effort="low").fit(rows[:40], rows[:40, 0])
+    expected = model.predict(rows)
+    with hkm.resources(memory="8MB", threads=2):
+        found, peak = traced_peak(lambda: model.predict(rows))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert peak < 10e6
+
+
+def test_a_table_is_fitted_within_the_budget():
+    rows = np.random.default_rng(0).normal(size=(8000, 60))
+    hkm.HKMRegressor(effort="low").fit(rows[:40], rows[:40, 0])  # compiles
+    with hkm.resources(memory="16MB", threads=1):
+        model, peak = traced_peak(lambda: hkm.HKMRegressor(effort="low").fit(rows, rows[:, 0]))
+    assert peak - model.model_.solution.centers.nbytes < 1.25 * 16e6
+    assert model.validation_score_ > 0.95

@@ -13,7 +13,7 @@ from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
-from hkm.runtime.resources import check_room
+from hkm.runtime.resources import check_room, current
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import map_tiles, rows_per_batch, rows_per_tile, spans, stack_tiles
 
@@ -131,11 +131,16 @@ def fit_head(
     return head
 
 
-def check_head_room(task: Task, width: float) -> None:
-    """Refuse a head on about `width` features if it cannot keep to the memory budget."""
+def check_head_room(task: Task, width: float, *, least: float | None = None) -> None:
+    """Refuse a head on about `width` features if it cannot keep to the memory budget, even with the `least` width."""
     count = len(task)
-    matrices = 5.5 * width**2 if count > GRAM_MOST else 1.2 * count * width + 14 * count**2
-    check_room(f"A model of {count:,} examples", matrices + 4 * task.targets.nbytes, "lower the effort")
+
+    def needed(width: float) -> float:
+        return (5.5 * width**2 if count > GRAM_MOST else 1.2 * count * width + 14 * count**2) + 4 * task.targets.nbytes
+
+    if least is None or needed(least) > current().memory:
+        remedy = "lower the effort" if count > GRAM_MOST or width > 12 * count else "use fewer examples"
+        check_room(f"A model of {count:,} examples", needed(width), remedy)
 
 
 def sample_rows(task: Task, count: int, seed: int) -> np.ndarray:

@@ -117,6 +117,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
+        check_head_room(task, 0)  # its width is known once it is fitted
         intake = fit_intake(images, rows, sizes[0], MAX_BANDS)
         return Design(intake, given, {"resolution": _text(sizes[0]), "network": "as given"}, {})
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.head import GAMMAS, GRAM_MOST, Head, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, GRAM_MOST, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
 from hkm.auto.series_blocks import VIEWS, Designer
@@ -103,6 +103,11 @@ def _choose(
     if given is not None and group != "auto":
         given = replace(given, group=group, spread=given.spread and group is not None)
     group = group if given is None else given.group
+    affordable = min(effort.columns, effort.work / series.samples)
+    room = effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED)
+    columns = max(effort.least_columns, min(affordable, room))
+    least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
+    check_head_room(task, columns if given is None else 0, least=least)
     intake = _intake(series, task, settings.seed)
     if series.channels > 4 * intake.length:
         warnings.warn(
@@ -116,9 +121,6 @@ def _choose(
     if given is not None:
         return intake, given, {**_described(intake), "network": "as given"}, {}
 
-    affordable = min(effort.columns, effort.work / series.samples)
-    room = effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED)
-    columns = max(effort.least_columns, min(affordable, room))
     rows = effort.probe_rows * (2 if len(task) > _MANY else 1)
     search = _search(series, intake, task, rows, max(64, int(affordable / 64)), settings.seed)
     if group == "auto":

@@ -11,7 +11,7 @@ from hkm.auto.norm_shrinking import shrunk
 from hkm.auto.recipe import Settings
 from hkm.auto.table_encoding import LabelColumn, TableEncoding, fit_encoding
 from hkm.auto.table_input import as_columns
-from hkm.auto.table_norm import NormFamily, Parameters, TableNorm
+from hkm.auto.table_norm import MOST_BENT, NormFamily, Parameters, TableNorm
 from hkm.machines.ridge import ridge_from_kernel
 from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
@@ -19,11 +19,14 @@ from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.progress import stage
-from hkm.runtime.tiles import map_tiles, rows_per_tile, stack_tiles
+from hkm.runtime.resources import DEFAULT_MEMORY, check_room, current, using
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
 SMALL = 2000  # rows up to which the norm is learned once per fold
 MOST_LEARNING_ROWS = 40_000
+_LEAST_LEARNING_ROWS = 500
 _MOST_CHECKING_ROWS = 1000
+_SMALL_BUDGET = DEFAULT_MEMORY // 2
 _FOLDS = {"low": 2, "medium": 3, "high": 5}
 _SMALL_SCHEDULES = {"low": Schedule(40, 1, 200), "medium": Schedule(80, 1, 300), "high": Schedule(120, 1, 600)}
 _LARGE_SCHEDULES = {"low": Schedule(80, 2, 240), "medium": Schedule(250, 2, 320), "high": Schedule(500, 4, 480)}
@@ -59,7 +62,14 @@ class TableModel:
         return _embedded(self.norm, _encoded(self.encoding, X), np.float64)
 
     def scores(self, X: Any) -> np.ndarray:
-        return self.solution.predict_kernel(self.norm.kernel, self.features(X), label="Predicting")
+        encoded, norm = _encoded(self.encoding, X), self.norm
+        size = max(1, current().memory // (4 * 8 * (len(norm.scales) + len(norm.apart))))  # a quarter of the budget
+
+        def part(span: slice) -> np.ndarray:
+            Z = _embedded(norm, encoded[span], np.float64)
+            return self.solution.predict_kernel(norm.kernel, Z, label="Predicting")
+
+        return np.concatenate([part(span) for span in spans(len(encoded), size)])
 
 
 def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
@@ -73,6 +83,9 @@ def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
         raise InputError(f"Fitting needs at least two rows with a weight above zero; got {len(rows)} sample.")
     table, task, like = table if len(rows) == len(task) else table.take(rows), task[rows], settings.like
     encoding = like.encoding if like else fit_encoding(table)
+    width = len(encoding.sources)
+    row_bytes = 4 * width * (3 if width <= MOST_BENT else 2)  # encoded, and in the norm's coordinates
+    check_room(f"A table of {len(task):,} rows and {width:,} encoded columns", len(task) * row_bytes, "use fewer")
     encoded = _encoded(encoding, table)
     if not encoding.columns:
         warnings.warn(f"No column is of use, so every prediction is the same. {_dropped(encoding)}.", stacklevel=3)
@@ -131,7 +144,8 @@ def _fit_large(family: NormFamily, X: np.ndarray, task: Task, settings: Settings
         kept, checks = (
             kept[part] for part in task[kept].split(min(len(kept) // 6, _MOST_CHECKING_ROWS), settings.seed)
         )
-    kept, checks = random.permutation(kept)[:MOST_LEARNING_ROWS], random.permutation(checks)[:_MOST_CHECKING_ROWS]
+    most = _learning_rows(family, X)
+    kept, checks = random.permutation(kept)[:most], random.permutation(checks)[: min(most // 4, _MOST_CHECKING_ROWS)]
     schedule = replace(_LARGE_SCHEDULES[settings.effort], local=task.groups is None)
     with stage("Learning the norm", schedule.steps) as advance, blas_threads(1):
         given = learn(family, X[kept], task[kept], schedule, settings.seed, advance)
@@ -142,6 +156,13 @@ def _fit_large(family: NormFamily, X: np.ndarray, task: Task, settings: Settings
     return given, _judged(solution, task, solution.left_out.rows[honest], solution.left_out.scores[honest])
 
 
+def _learning_rows(family: NormFamily, X: np.ndarray) -> int:
+    """How many rows the norm is learned from. Each is held in many forms, so a small budget allows fewer."""
+    memory, row_bytes = current().memory, 36 * X.shape[1] + 32 * len(family.bent) + 8 * len(family.apart)
+    rows = max(0.5 * (memory - X.nbytes) / row_bytes, MOST_LEARNING_ROWS * memory / DEFAULT_MEMORY)
+    return int(np.clip(rows, _LEAST_LEARNING_ROWS, MOST_LEARNING_ROWS))
+
+
 def _folds(task: Task, count: int, seed: int) -> np.ndarray:
     """Each row's fold. Groups stay whole."""
     units = task.units
@@ -150,7 +171,11 @@ def _folds(task: Task, count: int, seed: int) -> np.ndarray:
 
 def _solve(norm: TableNorm, X: np.ndarray, task: Task, alpha: float, seed: int) -> Solution:
     Z = _embedded(norm, X, np.float32)
-    return ridge_from_kernel(norm.kernel, Z, task, alpha * task.row_weights.mean(), seed=seed)
+    allowed = current()
+    if allowed.memory < _SMALL_BUDGET:  # the rows, and the solver's shuffled copy, count against it
+        allowed = replace(allowed, memory=max(allowed.memory - X.nbytes - 2 * Z.nbytes, allowed.memory // 3))
+    with using(allowed):
+        return ridge_from_kernel(norm.kernel, Z, task, alpha * task.row_weights.mean(), seed=seed)
 
 
 def _judged(solution: Solution, task: Task, rows: np.ndarray, scores: np.ndarray) -> Solution:
