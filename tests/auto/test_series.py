@@ -8,6 +8,7 @@ import pytest
 from oracles import finite
 
 import hkm
+from hkm.auto.head import check_head_room
 from hkm.auto.trust.duplicates import Duplicate, duplicates
 from hkm.layers import Conv, Flatten, GlobalPool, Group, Pool, Relu
 
@@ -250,3 +251,15 @@ def test_a_rhythm_in_the_strength_of_noise_is_found_in_the_envelope():
     fitted = classifier().fit(X[:60], y[:60])
     assert "envelope" in fitted.choices_["views"]
     assert fitted.score(X[60:], y[60:]) > 0.9
+
+
+@pytest.mark.parametrize("count", [12_000, 12_001])
+def test_the_default_budget_has_room_for_high_effort(count, monkeypatch):
+    def check_at_full_width_and_stop(task, width, least):
+        check_head_room(task, width)
+        raise NotImplementedError
+
+    monkeypatch.setattr("hkm.auto.series.check_head_room", check_at_full_width_and_stop)
+    for memory, ending in (("3GB", NotImplementedError), ("1GB", hkm.InputError)):
+        with hkm.resources(memory=memory), pytest.raises(ending):
+            hkm.HKMClassifier(kind="series", effort="high").fit(*shapes(count, length=24))

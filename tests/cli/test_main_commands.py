@@ -327,3 +327,13 @@ def test_a_home_folder_that_cannot_be_written(images, tmp_path):
     assert (drawn.returncode, drawn.stderr) == (0, "")
     refused = command("--install-completion", "bash")
     assert refused.returncode == 2 and refused.stderr.startswith(f"Error: {home}")
+
+
+def test_a_damaged_chunk_is_counted_from_the_start_of_its_store(images, tmp_path, monkeypatch):
+    zarr = pytest.importorskip("zarr")
+    monkeypatch.setattr("hkm.cli.inputs._BATCH_ROWS", {"image": 4})
+    monkeypatch.setattr("hkm.runtime.on_disk._LEAST_BLOCK_BYTES", 1)
+    X = np.stack([stripes(np.random.default_rng(seed), 3) for seed in range(12)])
+    zarr.create_array(tmp_path / "x.zarr", data=X, chunks=(4, 16, 16))
+    (tmp_path / "x.zarr/c/2/0/0").write_bytes(b"cut short")
+    assert "Error: Items 8 to 11 of" in run("predict", images / "model.hkm", tmp_path / "x.zarr", status=2).stderr

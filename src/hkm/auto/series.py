@@ -44,6 +44,7 @@ _EFFORTS = {
 }
 _INTAKE_ROWS = 300
 _STREAMED = 2500  # a head that streams its features is linear, and gets as many as this many series would
+_MOST_STREAMED = 20_000  # features whose normal equations fit the default memory budget
 
 
 @stored
@@ -104,7 +105,7 @@ def _choose(
         given = replace(given, group=group, spread=given.spread and group is not None)
     group = group if given is None else given.group
     affordable = min(effort.columns, effort.work / series.samples)
-    room = effort.cells / (len(task) if len(task) <= GRAM_MOST else _STREAMED)
+    room = effort.cells / len(task) if len(task) <= GRAM_MOST else min(effort.cells / _STREAMED, _MOST_STREAMED)
     columns = max(effort.least_columns, min(affordable, room))
     least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
     check_head_room(task, columns if given is None else 0, least=least)

@@ -164,7 +164,7 @@ def in_batches(
     model: Any, data: "Data", work: Callable[[Any], Any], label: str, *, result_bytes: int = 0
 ) -> Iterator[Iterator[Any]]:
     """Yield `work(X)` for one batch of the inputs after another, so that each result can be written and forgotten."""
-    from hkm.runtime.on_disk import on_disk
+    from hkm.runtime.on_disk import Unreadable, on_disk
     from hkm.runtime.progress import stage
     from hkm.runtime.source import take
     from hkm.runtime.tiles import rows_per_tile, spans
@@ -179,7 +179,7 @@ def in_batches(
                 with inputs_for(model, replace(data, X=take(X, span))) as batch:
                     result = work(batch)
             except InputError as error:
-                if not span.start or hasattr(X, "load"):
+                if not span.start or hasattr(X, "load") or isinstance(error, Unreadable):
                     raise
                 raise InputError(f"Counting from item {span.start:,}: {error}") from None
             advance(span.stop - span.start)

@@ -25,6 +25,10 @@ _LEAST_BLOCK_BYTES = 1_000_000
 _MAPPED_BYTES = 8_000_000  # read from a memory map before its pages are given back
 
 
+class Unreadable(InputError):
+    """Part of a store is damaged. The message counts items from the start of the store."""
+
+
 def on_disk(X: Any) -> Any:
     """`X` as an `OnDisk` if it is a file's memory map or a chunked array of numbers, else as it is."""
     mapped = isinstance(X, np.memmap) and X.mode != "c" and _mapping(X) is not None  # "c" may differ from its file
@@ -154,7 +158,7 @@ class OnDisk:
             part = self.array[start:stop]
         except (RuntimeError, ValueError, OSError, EOFError) as error:  # each compressor has its own
             store = getattr(self.array, "store", "the array")
-            raise InputError(f"Items {start:,} to {stop - 1:,} of {store} cannot be read: {error}.") from error
+            raise Unreadable(f"Items {start:,} to {stop - 1:,} of {store} cannot be read: {error}.") from error
         if hasattr(part, "compute"):  # on the tile's own thread, unless it lives on a cluster
             part = part.compute(scheduler="synchronous" if self._future is None else self._future.client)
         return np.asarray(part)
