@@ -120,10 +120,10 @@ def dask(data, path):
             start = time.perf_counter()
             return kernel(X), time.perf_counter() - start
 
-    local, seconds = timed(threads=2)
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with LocalCluster(**options) as cluster, Client(cluster) as client:
-        remote, remote_seconds = timed(client=client)
+        turns = [(*timed(threads=2), *timed(client=client)) for _ in range(3)]
+        local, seconds, remote, remote_seconds = sorted(turns, key=lambda turn: turn[1] / turn[3])[1]
         start = time.perf_counter()
         client.gather([client.submit(abs, number, pure=False) for number in range(1000)])
         task_ms = time.perf_counter() - start

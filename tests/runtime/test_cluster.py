@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -72,6 +73,25 @@ def test_few_tasks_are_in_flight(client, sent):
         assert next(results) == 0
         assert sent["tasks"] == 6
         results.close()
+
+
+def test_tasks_lengthen_on_a_large_cluster():
+    """Each tile says that it took 10 ms. Tasks of a fixed length would swamp the scheduler of many workers."""
+
+    def longest(threads):
+        sizes = []
+
+        def submit(run, batch, *inputs, pure):
+            sizes.append(len(batch.tiles))
+            return SimpleNamespace(result=lambda: (list(batch.tiles), 0.01 * len(batch.tiles)))
+
+        client = SimpleNamespace(submit=submit, scatter=lambda things, **_: things, nthreads=lambda: {"all": threads})
+        with hkm.resources(client=client):
+            assert list(map_tiles(abs, range(10**6), portable=True)) == list(range(10**6))
+        return max(sizes)
+
+    assert longest(2) == pytest.approx(30, abs=1)
+    assert longest(100) == pytest.approx(200, abs=1)
 
 
 def test_a_worker_thread_takes_one_core(client):

@@ -23,7 +23,8 @@ from hkm.runtime.on_disk import reduced_zarr
 from hkm.runtime.resources import Resources, resources
 
 _APART_BYTES = 65_536
-_TASK_SECONDS = 0.3  # the scheduler spends a few milliseconds on each task
+_TASK_SECONDS = 0.3
+_TASKS_A_SECOND = 50  # from the whole cluster: the one scheduler spends a few milliseconds on each
 _RESULT_BYTES = 16e6
 _TASKS_PER_THREAD = 3
 _ATTEMPTS = 5
@@ -87,7 +88,8 @@ class Cluster:
             if time.monotonic() > counted + _COUNT_SECONDS:
                 threads, counted = self.threads, time.monotonic()
             losses, weight = 0, max(_bytes(found), 1)
-            size = max(1, int(len(found) * min(_TASK_SECONDS / max(seconds, 1e-6), _RESULT_BYTES / weight, 4)))
+            wanted = max(_TASK_SECONDS, threads / _TASKS_A_SECOND)
+            size = max(1, int(len(found) * min(wanted / max(seconds, 1e-6), _RESULT_BYTES / weight, 4)))
             most = int(np.clip(allowed.memory / 4 / weight, 1, _TASKS_PER_THREAD * threads))
             yield from found
 
