@@ -56,7 +56,7 @@ def solve_direct(gram: Gram, task: Task, alpha: float | None, seed: int) -> Solu
 def solve_tiled(
     kernel: Kernel, A: Any, task: Task, alpha: float | None, seed: int, patience: float = np.inf
 ) -> Solution:
-    """Conjugate gradients that compute K anew, a tile at a time. Raises `TooSlow` after `patience` steps."""
+    """Conjugate gradients that compute K anew, a tile at a time. `TooSlow` means over `patience` steps."""
     order, count = _hold_out_last(task, seed)
     start = _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, 1000, seed) if alpha is None else alpha
     A = A[order]
@@ -65,7 +65,7 @@ def solve_tiled(
     rank = int(max(1, min(max(len(A) / 14, 500), 2500, count / 2, room / len(A), np.sqrt(room / 6))))
 
     def times(V: np.ndarray, count: int) -> np.ndarray:
-        if state.steps >= patience:
+        if state.steps_foreseen(tolerance_for(diagonal.dtype)) >= patience:
             raise TooSlow
         return np.pad(kernel.self_times(A[:count], V[:count]), ((0, len(A) - count), (0, 0)))
 
@@ -78,7 +78,7 @@ def solve_tiled(
 
 
 class TooSlow(Exception):
-    """Iterating has by now cost what a factorisation would."""
+    """Iterating is set to cost more than a factorisation would."""
 
 
 class _HoldOut:

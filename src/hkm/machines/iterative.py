@@ -13,6 +13,7 @@ Operator = Callable[[np.ndarray], np.ndarray]
 
 ROUGH = 2e-2  # enough to compare two penalties
 MOST_STEPS = 300
+_SETTLING = 10  # steps, before which the error may still be rising
 _GAIN = 1e-3
 _STEP = 10**0.5
 
@@ -30,7 +31,18 @@ class ConjugateGradients:
         self.residual = B.astype(np.float64)
         self.ridge = np.zeros((len(B), 1))
         self.steps = 0
-        self.error = 1.0
+        self.errors: list[float] = []  # before each step of the latest run, and after its last
+
+    @property
+    def error(self) -> float:
+        return self.errors[-1] if self.errors else 1.0
+
+    def steps_foreseen(self, tolerance: float) -> float:
+        """The steps taken, and those that `tolerance` is still away at the latest run's pace, once that shows."""
+        if len(self.errors) <= _SETTLING or self.error <= tolerance:
+            return self.steps
+        pace = np.log(max(self.errors) / self.error) / (len(self.errors) - 1)
+        return self.steps + float(np.log(self.error / tolerance) / max(pace, 1e-9))
 
     def set_ridge(self, ridge: np.ndarray) -> None:
         self.residual -= (ridge[:, None] - self.ridge) * self.X
@@ -54,7 +66,7 @@ class ConjugateGradients:
         """
         direction, before = np.zeros(self.X.shape), np.zeros(self.X.shape[1])
         with stage("Solving", 1) as advance:
-            done = 0.0
+            done, self.errors = 0.0, []
             for step in range(most + 1):
                 Z = precondition(self.residual)
                 left = np.maximum(_dots(self.residual, Z), 0)
@@ -62,7 +74,7 @@ class ConjugateGradients:
                     squares = _ratio(left, np.abs(_dots(self.B, self.X)) + left)
                 else:
                     squares = _ratio(*(np.sum(gauge(part) ** 2, axis=0) for part in (self.residual, self.B)))
-                self.error = float(np.sqrt(squares.max()))
+                self.errors.append(float(np.sqrt(squares.max())))
                 reached = float(np.log(np.clip(self.error, tolerance, 1)) / np.log(tolerance))
                 advance(max(reached - done, 0))
                 done = max(reached, done)

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+
+from hkm.machines.iterative import ConjugateGradients
+
+
+def steps_on(condition, most):
+    """A diagonal system with evenly spread eigenvalues, on which the error falls at a steady pace."""
+    spectrum = np.linspace(1, condition, 5000)[:, None]
+    state = ConjugateGradients(np.ones((5000, 1)))
+    state.run(lambda V: spectrum * V, lambda R: R, 1e-5, most, gauge=lambda R: R)
+    return state
+
+
+@pytest.mark.parametrize("condition", [50, 200])
+def test_the_steps_to_come_are_foreseen_early(condition):
+    needed = steps_on(condition, 300).steps
+    assert needed > 30
+    assert steps_on(condition, 15).steps_foreseen(1e-5) == pytest.approx(needed, rel=0.25)
+
+
+def test_nothing_is_foreseen_from_the_first_steps_or_after_the_last():
+    assert steps_on(200, 3).steps_foreseen(1e-5) == 3
+    finished = steps_on(200, 300)
+    assert finished.steps_foreseen(1e-5) == finished.steps
