@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
@@ -78,6 +79,19 @@ def test_scores_are_invariant(group, side, effort):
     X, y = strokes(15, side)
     fitted = hkm.HKMClassifier(symmetry=group, effort=effort).fit(X[:12], y[:12])
     assert change(fitted, X[12:, ..., None], group) < 1e-4
+
+
+@pytest.mark.parametrize(("group", "shape"), [("d4", (25, 25, 1)), ("d4", (50, 50, 3)), ("flips", (24, 61, 6))])
+def test_high_effort_on_textures_takes_varied_blocks_and_stays_invariant(group, shape, tmp_path):
+    y = np.arange(18) % 2
+    noise = np.random.default_rng(0).normal(size=(18, *shape))
+    X = np.stack([gaussian_filter(image, (0.6 + label, 0.6 + label, 0)) for image, label in zip(noise, y)])
+    fitted = hkm.HKMClassifier(symmetry=group, effort="high").fit(X[:12], y[:12])
+    assert fitted.choices_["pooling"] == "global"
+    assert len(fitted.network_[0].branches) >= 8
+    assert change(fitted, X[12:], group) < 1e-4
+    hkm.save(fitted, tmp_path / "model.hkm")
+    assert hkm.load(tmp_path / "model.hkm").score(X[12:], y[12:]) == 1
 
 
 @pytest.mark.parametrize(("group", "larger"), [(None, "flip"), ("flip", "flips"), ("c4", "d4")])

@@ -12,18 +12,26 @@ _FLOOR = 1e-3  # under each root, where responses are of order 0.1
 _LEAST_SIDE = 12
 _WIDEST = 1024
 _LARGE = 7
+_VARIED_WORK = 1.6  # times the usual work, for a network with the varied blocks too
 
 
 @dataclass(frozen=True)
 class Block:
     """Patches of one `size`, `stride` apart, on the image shrunk by `scale`. With `inner` templates, those make a
-    first layer whose local averages are the patches of a second. `share` is the block's part of the work."""
+    first layer whose local averages are the patches of a second. `share` is the block's part of the work.
+
+    Those averages have `cells` a side, if not the usual number, and the second layer sees a `window` of them.
+    A `contrary` block keeps its patches' mean where others drop it, and the reverse, and has a high threshold.
+    """
 
     size: int
     scale: int = 1
     stride: int = 1
     inner: int = 0
     share: float = 1.0
+    cells: int = 0
+    window: int = 1
+    contrary: bool = False
 
     def layers(self, shape: Shape, grids: Sequence[int], width: int) -> list[Layer]:
         """The block with `width` templates, pooled onto each of `grids`."""
@@ -32,11 +40,13 @@ class Block:
         # Large patches are for faint shapes in noise, which whitening would raise and a high threshold keeps out.
         whiten, threshold = (1.0, 1.5) if self.size >= _LARGE else (0.03, 1.25) if fine else (0.01, 0.75)
         # Coarse patches keep their mean, and so carry brightness and colour.
-        layers += [PatchNorm(self.size, stride=self.stride, center=self.scale == 1, whiten=whiten)]
+        center, threshold = (self.scale > 1, 1.75) if self.contrary else (self.scale == 1, threshold)
+        layers += [PatchNorm(self.size, stride=self.stride, center=center, whiten=whiten)]
         sides = chain_shape(layers, shape, 0)
         if self.inner:
-            layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5), *_boxes(sides, _cells(fine))]
-            layers += [Root(floor=_FLOOR), PatchNorm(1, center=False, whiten=1.0 if fine else 0.1)]
+            layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5)]
+            layers += [*_boxes(sides, self.cells or _cells(fine)), Root(floor=_FLOOR)]
+            layers += [PatchNorm(self.window, center=False, whiten=1.0 if fine else 0.1)]
             layers += [Dense(width=width, templates="data"), Ramps()]
         else:
             layers += [Dense(width=width, templates="data"), Ramps(threshold=threshold)]
@@ -49,7 +59,8 @@ class Block:
         positions, depth = prod(shape[:2]) / (self.scale * self.stride) ** 2, self.size**2 * shape[2]
         per_template = 1.25 * depth / min(order, 4) + 11
         first = positions * (order * (self.inner or width) * per_template + depth * (depth + 32))
-        second = _cells(grid > 1) ** 2 * 2 * self.inner * (2 * self.inner + 64 + width * 1.1)
+        inputs = 2 * self.inner * self.window**2
+        second = (self.cells or _cells(grid > 1)) ** 2 * inputs * (inputs + 64 + width * 1.1)
         return first + order * (2 * second + 250 * grid**2 * width)
 
 
@@ -83,10 +94,18 @@ def design(
         blocks = firsts = [Block(patch), Block(3 if patch > 3 else 5 if largest == 5 else 2, share=0.3)]
     scales = [scale for scale in (2, 4) if min(shape[:2]) >= _LEAST_SIDE * scale]
     blocks = blocks + [Block(largest, scale, share=(1.0 if grid == 1 else 0.5) / (scale // 2) ** 2) for scale in scales]
-    for kind in firsts[:depth]:
+
+    def deepened(kind: Block) -> Block:
         options = [replace(kind, inner=inner, share=1.5) for inner in (256, 192, 128, 96, 64, 32)]
         affordable = (each for each in options if each.work(shape, order, grid, 0) < work / (2 + 2 * depth))
-        blocks.append(next(affordable, options[-1]))
+        return next(affordable, options[-1])
+
+    blocks += [deepened(kind) for kind in firsts[:depth]]
+    if depth > 1 and grid == 1 and scales:  # under global pooling, more kinds of block gain more than more templates
+        main = blocks[0]
+        blocks += [Block(3, scale, share=1 / scale, contrary=True) for scale in (1, *scales)]
+        blocks += [deepened(replace(main, cells=2)), replace(main, inner=32, cells=8, window=2, share=1.5)]
+        work *= _VARIED_WORK
 
     def cost(block: Block, width: int) -> float:
         return block.work(shape, order, grid, width)
@@ -129,7 +148,7 @@ def _boxes(shape: Shape, about: int) -> list[Layer]:
     """Shrink to about so many cells a side, by a whole factor where one is near."""
 
     def cells(side: int) -> int:
-        near = [count for count in range(about - 1, about + 3) if side % count == 0]
+        near = [count for count in range(max(2, about - 1), about + 3) if side % count == 0]
         return min(near, key=lambda count: abs(count - about)) if near else min(side, about)
 
     return _shrink(shape, [cells(side) for side in shape[:2]])

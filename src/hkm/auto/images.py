@@ -19,7 +19,6 @@ from hkm.features.plan import Plan, plan
 from hkm.layers import Group, Network, PatchNorm
 from hkm.layers.base import DEFAULT_WIDTH
 from hkm.layers.groups import as_group
-from hkm.layers.structure import walk
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
@@ -46,7 +45,7 @@ class Effort:
 _EFFORTS = {
     "low": Effort(2.4e7, 7000, 5e7, 4096, 300, 32, 0),
     "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 64, 1),
-    "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 64, 2),
+    "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 128, 2),
 }
 
 
@@ -181,9 +180,9 @@ def _needs_square(factor: Group) -> bool:
 
 
 def _patches(network: Network) -> str:
-    sizes = {layer.size for layer in walk(network.layers) if isinstance(layer, PatchNorm)} - {1}
-    blocks = len(network[0].branches)  # type: ignore[attr-defined]
-    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {blocks} blocks"
+    blocks = network[0].branches  # type: ignore[attr-defined]
+    sizes = {next(layer.size for layer in block if isinstance(layer, PatchNorm)) for block in blocks}
+    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {len(blocks)} blocks"
 
 
 def _text(size: Size) -> str:
