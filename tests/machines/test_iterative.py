@@ -23,3 +23,10 @@ def test_nothing_is_foreseen_from_the_first_steps_or_after_the_last():
     assert steps_on(200, 3).steps_foreseen(1e-5) == 3
     finished = steps_on(200, 300)
     assert finished.steps_foreseen(1e-5) == finished.steps
+
+
+@pytest.mark.parametrize("error", [np.nan, np.inf])
+def test_a_run_that_has_broken_down_still_counts_its_steps(error):
+    state = steps_on(200, 15)
+    state.errors.append(error)
+    assert state.steps_foreseen(1e-5) == 15

@@ -95,20 +95,24 @@ def design(
     scales = [scale for scale in (2, 4) if min(shape[:2]) >= _LEAST_SIDE * scale]
     blocks = blocks + [Block(largest, scale, share=(1.0 if grid == 1 else 0.5) / (scale // 2) ** 2) for scale in scales]
 
+    def cost(block: Block, width: int) -> float:
+        return block.work(shape, order, grid, width)
+
+    def least_width(block: Block) -> int:
+        return 256 if block.inner and grid == 1 else 32
+
     def deepened(kind: Block) -> Block:
         options = [replace(kind, inner=inner, share=1.5) for inner in (256, 192, 128, 96, 64, 32)]
-        affordable = (each for each in options if each.work(shape, order, grid, 0) < work / (2 + 2 * depth))
+        affordable = (each for each in options if cost(each, 0) < work / (2 + 2 * depth))
         return next(affordable, options[-1])
 
     blocks += [deepened(kind) for kind in firsts[:depth]]
     if depth > 1 and grid == 1 and scales:  # under global pooling, more kinds of block gain more than more templates
         main = blocks[0]
-        blocks += [Block(3, scale, share=1 / scale, contrary=True) for scale in (1, *scales)]
-        blocks += [deepened(replace(main, cells=2)), replace(main, inner=32, cells=8, window=2, share=1.5)]
-        work *= _VARIED_WORK
-
-    def cost(block: Block, width: int) -> float:
-        return block.work(shape, order, grid, width)
+        varied = blocks + [Block(3, scale, share=1 / scale, contrary=True) for scale in (1, *scales)]
+        varied += [deepened(replace(main, cells=2)), replace(main, inner=32, cells=8, window=2, share=1.5)]
+        if sum(cost(block, least_width(block)) for block in varied) <= _VARIED_WORK * work:
+            blocks, work = varied, _VARIED_WORK * work
 
     per_template = 2 * grid**2 * (2 if spread else 1)
     branches, left = {}, sum(block.share for block in blocks)
@@ -119,7 +123,7 @@ def design(
         if width < 28 and block.share < 0.5:
             left -= block.share
             continue
-        width = 32 * max(8 if block.inner and grid == 1 else 1, round(width / 32))
+        width = max(least_width(block), 32 * round(width / 32))
         branches[block] = block.layers(shape, [grid], width)
         work, columns, left = work - fixed - width * each, columns - width * per_template, left - block.share
     kept = [branches[block] for block in blocks if block in branches]

@@ -39,7 +39,7 @@ class ConjugateGradients:
 
     def steps_foreseen(self, tolerance: float) -> float:
         """The steps taken, and those that `tolerance` is still away at the latest run's pace, once that shows."""
-        if len(self.errors) <= _SETTLING or self.error <= tolerance:
+        if len(self.errors) <= _SETTLING or not tolerance < self.error < np.inf:
             return self.steps
         pace = np.log(max(self.errors) / self.error) / (len(self.errors) - 1)
         return self.steps + float(np.log(self.error / tolerance) / max(pace, 1e-9))
