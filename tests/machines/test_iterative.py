@@ -1,7 +1,10 @@
 import numpy as np
 import pytest
 
+from hkm.kernels import Gaussian
+from hkm.machines.dual import TooSlow, solve_tiled
 from hkm.machines.iterative import ConjugateGradients
+from hkm.machines.task import Task
 
 
 def steps_on(condition, most):
@@ -30,3 +33,16 @@ def test_a_run_that_has_broken_down_still_counts_its_steps(error):
     state = steps_on(200, 15)
     state.errors.append(error)
     assert state.steps_foreseen(1e-5) == 15
+
+
+def test_a_slow_solve_gives_up_before_its_patience_is_spent(monkeypatch):
+    products, multiply = [], Gaussian.self_times
+    monkeypatch.setattr(Gaussian, "self_times", lambda *given: products.append(1) or multiply(*given))
+    rows, kernel = np.random.default_rng(0).normal(size=(2000, 9)), Gaussian(2.0)
+    problem = kernel, kernel.prepare(rows[:, 1:]), Task(rows[:, :1], False), 1e-3, 0
+    solve_tiled(*problem)
+    patience = len(products) // 2
+    products.clear()
+    with pytest.raises(TooSlow):
+        solve_tiled(*problem, patience)
+    assert 0 < len(products) < patience

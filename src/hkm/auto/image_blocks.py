@@ -45,7 +45,7 @@ class Block:
         sides = chain_shape(layers, shape, 0)
         if self.inner:
             layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=0.5)]
-            layers += [*_boxes(sides, self.cells or _cells(fine)), Root(floor=_FLOOR)]
+            layers += [*_boxes(sides, self._cells(fine)), Root(floor=_FLOOR)]
             layers += [PatchNorm(self.window, center=False, whiten=1.0 if fine else 0.1)]
             layers += [Dense(width=width, templates="data"), Ramps()]
         else:
@@ -60,8 +60,12 @@ class Block:
         per_template = 1.25 * depth / min(order, 4) + 11
         first = positions * (order * (self.inner or width) * per_template + depth * (depth + 32))
         inputs = 2 * self.inner * self.window**2
-        second = (self.cells or _cells(grid > 1)) ** 2 * inputs * (inputs + 64 + width * 1.1)
+        second = self._cells(grid > 1) ** 2 * inputs * (inputs + 64 + width * 1.1)
         return first + order * (2 * second + 250 * grid**2 * width)
+
+    def _cells(self, fine: bool) -> int:
+        """The side of the second layer's input."""
+        return self.cells or (8 if fine else 4)
 
 
 def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:
@@ -133,11 +137,6 @@ def design(
 def _sparse(shape: Shape, grid: int) -> bool:
     """Whether pooling is so wide that every other position is enough."""
     return min(shape[:2]) >= 24 * max(grid, 2) and shape[0] % 2 == shape[1] % 2
-
-
-def _cells(fine: bool) -> int:
-    """The side of a second layer's input."""
-    return 8 if fine else 4
 
 
 def _shrink(shape: Shape, cells: Sequence[int]) -> list[Layer]:

@@ -35,7 +35,7 @@ class ConjugateGradients:
 
     @property
     def error(self) -> float:
-        return self.errors[-1] if self.errors else 1.0
+        return self.errors[-1]
 
     def steps_foreseen(self, tolerance: float) -> float:
         """The steps taken, and those that `tolerance` is still away at the latest run's pace, once that shows."""
