@@ -18,9 +18,9 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import hkm
-from hkm.auto.backbone import mix
-from hkm.auto.backbone_features import Backbone, open_backbone
 from hkm.auto.head import fit_head, unit_gram
+from hkm.auto.image.backbone import mix
+from hkm.auto.image.backbone_features import Backbone, open_backbone
 from hkm.layers import Conv, Dense, Flatten, GlobalPool, Pool, Relu
 from hkm.machines.task import Task
 

@@ -16,7 +16,7 @@ _HOMES = {
         "ParzenDensity",
     ),
     "hkm.features": ("ZCA", "NetworkFeatures"),
-    "hkm.io.model_file": ("load", "save"),
+    "hkm.store.model_file": ("load", "save"),
     "hkm.io.reading": ("read",),
     "hkm.layers": ("Group", "Network"),
     "hkm.machines": (

@@ -12,8 +12,8 @@ from sklearn.datasets import load_digits, load_sample_images
 from typer.testing import CliRunner
 
 import hkm
-from hkm.auto.backbone import mix
 from hkm.auto.head import unit_gram
+from hkm.auto.image.backbone import mix
 from hkm.cli import app
 from hkm.machines.task import Task
 
@@ -69,7 +69,7 @@ def test_it_learns_and_is_invariant(model, folder):
 
 
 def test_the_diagnostics_see_through_a_backbone(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("hkm.auto.backbone.mix", lambda grams, task: np.full(len(grams), 1 / len(grams)))
+    monkeypatch.setattr("hkm.auto.image.backbone.mix", lambda grams, task: np.full(len(grams), 1 / len(grams)))
     images, labels = X.copy(), Y.copy()
     images[80], labels[80], labels[10] = X[3, :, ::-1], Y[3], 4
     model = fit(folder, images, labels)

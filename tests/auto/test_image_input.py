@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import hkm
-from hkm.auto.image_input import Images, fit_intake
+from hkm.auto.image.intake import Images, fit_intake
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
 GREY = RGB[..., 0]

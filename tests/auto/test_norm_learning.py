@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from hkm.auto import norm_learning
-from hkm.auto.norm_loss import batch_loss
-from hkm.auto.norm_shrinking import shrunk
-from hkm.auto.table_kernel import MixedLaplace
-from hkm.auto.table_norm import NormFamily
+from hkm.auto.table import norm_learning
+from hkm.auto.table.kernel import MixedLaplace
+from hkm.auto.table.norm import NormFamily
+from hkm.auto.table.norm_loss import batch_loss
+from hkm.auto.table.norm_shrinking import shrunk
 from hkm.machines.task import Task
 
 

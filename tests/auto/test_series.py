@@ -259,7 +259,7 @@ def test_the_default_budget_has_room_for_high_effort(count, monkeypatch):
         check_head_room(task, width)
         raise NotImplementedError
 
-    monkeypatch.setattr("hkm.auto.series.check_head_room", check_at_full_width_and_stop)
+    monkeypatch.setattr("hkm.auto.series.recipe.check_head_room", check_at_full_width_and_stop)
     for memory, ending in (("3GB", NotImplementedError), ("1GB", hkm.InputError)):
         with hkm.resources(memory=memory), pytest.raises(ending):
             hkm.HKMClassifier(kind="series", effort="high").fit(*shapes(count, length=24))

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hkm.auto.table_encoding import fit_encoding
-from hkm.auto.table_input import as_columns
+from hkm.auto.table.encoding import fit_encoding
+from hkm.data.columns import as_columns
 from hkm.runtime.errors import InputError
 
 COUNT = 40

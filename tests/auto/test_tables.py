@@ -7,7 +7,7 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import hkm
-from hkm.auto import tables
+from hkm.auto.table import recipe as tables
 from hkm.runtime.errors import InputError
 
 

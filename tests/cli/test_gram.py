@@ -14,10 +14,10 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from hkm.cli import app
-from hkm.io import matrix_file
 from hkm.kernels import NetworkKernel
 from hkm.kernels.exact.recursion import Recursion
 from hkm.layers import Conv, Dense, Flatten, Network, Relu, myrtle
+from hkm.store import matrix_file
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it sends signals")
 COMMAND = ["gram", "X.npy", "--network", "myrtle5", "-o", "K.npy"]

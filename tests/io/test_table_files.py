@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 import hkm
-from hkm.io import table_rows
-from hkm.io.tables import read_table
+from hkm.io.table import rows as table_rows
+from hkm.io.table.files import read_table
 from hkm.runtime.errors import InputError
 
 CLEAN = """\

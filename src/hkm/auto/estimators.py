@@ -10,13 +10,14 @@ from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.auto.backbone import fit_backbone
-from hkm.auto.images import fit_images
+from hkm.auto.image.backbone import fit_backbone
+from hkm.auto.image.recipe import fit_images
 from hkm.auto.recipe import EFFORTS, Model, Settings
-from hkm.auto.series import fit_series
-from hkm.auto.tables import fit_table
+from hkm.auto.series.recipe import fit_series
+from hkm.auto.table.recipe import fit_table
 from hkm.auto.trust.duplicates import regrouped
 from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
+from hkm.data.labels import check_weights, seed_of
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
@@ -25,7 +26,6 @@ from hkm.machines.task import Task
 from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
-from hkm.runtime.labels import check_weights, seed_of
 from hkm.runtime.on_disk import OnDisk, in_parts, on_disk, read_whole
 
 KINDS = ("image", "series", "table")

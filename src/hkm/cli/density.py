@@ -15,7 +15,7 @@ from hkm.runtime.errors import InputError
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hkm.io.tables import TableOptions
+    from hkm.io.table.files import TableOptions
 
 _GRID_ROWS = 100_000
 
@@ -52,7 +52,7 @@ def density(
     memory: Memory = None,
 ) -> None:
     """Write a CSV with the natural log of the Parzen density at each row."""
-    from hkm.io.tables import TableOptions
+    from hkm.io.table.files import TableOptions
     from hkm.io.writing import write_csv
 
     _check_outputs(data, output, plot)
@@ -107,7 +107,7 @@ def _read(path: Path, columns: str | None, id: str | None, options: "TableOption
     """The chosen columns, and a series of the rows' names."""
     import pandas as pd
 
-    from hkm.runtime.names import find_columns, listed
+    from hkm.data.names import find_columns, listed
 
     wanted = [
         name for name in next(csv.reader([" ".join((columns or "").splitlines())], skipinitialspace=True)) if name
@@ -129,7 +129,7 @@ def _read(path: Path, columns: str | None, id: str | None, options: "TableOption
 def _table(path: Path, wanted: list[str], id: str | None, options: "TableOptions") -> "pd.DataFrame":
     import pandas as pd
 
-    from hkm.io.tables import TABLE_SUFFIXES, read_table
+    from hkm.io.table.files import TABLE_SUFFIXES, read_table
 
     if path.suffix.lower() in (".npy", ".npz"):
         data = hkm.read(path, labels=False)
@@ -151,7 +151,7 @@ def _fit_and_score(model: Any, frame: "pd.DataFrame", method: str | None) -> lis
     """The log-density of each row, and None for one that lacks a value."""
     import numpy as np
 
-    from hkm.runtime.names import listed
+    from hkm.data.names import listed
 
     X = frame.to_numpy(np.float64)
     whole = np.isfinite(X).all(axis=1)

@@ -53,7 +53,7 @@ def description(model: Any) -> dict[str, Any]:
 
 
 def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> None:
-    from hkm.runtime.names import listed
+    from hkm.data.names import listed
 
     classes, score = facts["classes"], facts["validation_score"]
     parameters = ", ".join(f"{name}={value!r:.60}" for name, value in (facts["parameters"] or {}).items())

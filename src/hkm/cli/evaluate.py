@@ -60,7 +60,7 @@ def headline(figures: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def _check_classes(classes: list[Any], labels: list[Any]) -> None:
-    from hkm.runtime.names import listed
+    from hkm.data.names import listed
 
     known = set(classes)
     unknown = Counter(label for label in labels if label not in known)

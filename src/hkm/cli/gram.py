@@ -45,10 +45,10 @@ def gram(
     import numpy as np
 
     from hkm.cli.gram_inputs import fingerprint, open_inputs
-    from hkm.io.matrix_file import matrix_file
     from hkm.kernels.network import KINDS, NetworkKernel
     from hkm.kernels.tiling import OnDemand, TileWork, Tiling
     from hkm.runtime.tiles import map_tiles
+    from hkm.store.matrix_file import matrix_file
 
     paths = [data] if other is None else [data, other]
     kinds = tuple(dict.fromkeys(check_choice("--get", name.strip().lower(), KINDS) for name in get.split(",")))

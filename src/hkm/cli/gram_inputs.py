@@ -12,10 +12,10 @@ import pandas as pd
 
 from hkm.cli.inputs import Reader
 from hkm.cli.terminal import say
+from hkm.data.names import find_columns, listed
 from hkm.io.data import Data
-from hkm.io.images import ImageFiles
+from hkm.io.image.files import ImageFiles
 from hkm.runtime.errors import InputError
-from hkm.runtime.names import find_columns, listed
 from hkm.runtime.on_disk import on_disk
 from hkm.runtime.source import Mapped
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans

@@ -12,10 +12,10 @@ import pandas as pd
 
 from hkm.cli.inputs import Reader, need_labels
 from hkm.cli.terminal import say
+from hkm.data.names import listed, match_names, name_key, tidy
 from hkm.io.data import Data
-from hkm.io.tables import TABLE_SUFFIXES
+from hkm.io.table.files import TABLE_SUFFIXES
 from hkm.runtime.errors import InputError, suggest
-from hkm.runtime.names import listed, match_names, name_key, tidy
 
 _FORMS = r"Give a column, the word subfolder, or a regular expression for the file names, such as '(slide\d+)_'."
 

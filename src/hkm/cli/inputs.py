@@ -146,7 +146,7 @@ def load_automatic(path: Path, needed_by: str) -> Any:
 
 
 def need_labels(data: "Data", paths: Sequence[Path]) -> None:
-    from hkm.runtime.names import listed
+    from hkm.data.names import listed
 
     if data.y is not None:
         return
@@ -205,7 +205,7 @@ def inputs_for(model: Any, data: "Data") -> Iterator[Any]:
 def _plain_array(model: Any, X: Any) -> Any:
     import numpy as np
 
-    from hkm.runtime.names import find_columns
+    from hkm.data.names import find_columns
 
     names = getattr(model, "feature_names_in_", None)
     if names is not None and hasattr(X, "columns"):

@@ -6,8 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, DensityMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hkm.data.labels import check_weights
 from hkm.runtime.errors import InputError, check_count
-from hkm.runtime.labels import check_weights
 from hkm.runtime.on_disk import in_parts, read_whole
 
 

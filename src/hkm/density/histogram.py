@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.data.labels import seed_of
 from hkm.density.bandwidths import column_deviations, effective_count
 from hkm.density.base import Density
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count
-from hkm.runtime.labels import seed_of
 from hkm.runtime.values import frozen_array
 
 _FURTHEST_CELL = 2.0**52

@@ -8,6 +8,7 @@ from scipy import special
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.data.labels import seed_of
 from hkm.density.base import check_item_shape, items
 from hkm.density.blocks import cut
 from hkm.density.codebook import expand, learn
@@ -16,7 +17,6 @@ from hkm.kernels.distances import squared_distances
 from hkm.layers.network import check_shape
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count, check_number
-from hkm.runtime.labels import seed_of
 from hkm.runtime.on_disk import in_parts
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.data.labels import seed_of
 from hkm.density.bandwidths import Scaling, check_bandwidth, choose_bandwidth
 from hkm.density.base import Density, neighbor_count
 from hkm.density.bounds import ReflectedDistance, check_bounds, fold, mirror_images, reflections
@@ -17,7 +18,6 @@ from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
-from hkm.runtime.labels import seed_of
 
 _NEGLIGIBLE = 25.0  # nats below a sum, at which a mirror image adds nothing
 

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
+from hkm.data.labels import class_factors, encode_labels
 from hkm.density.base import check_item_shape, items
 from hkm.kernels.base import check_kernel
 from hkm.runtime.errors import InputError
-from hkm.runtime.labels import class_factors, encode_labels
 from hkm.runtime.on_disk import in_parts
 
 _TIE = 1e-11

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from hkm.io.bands import bands_come_first, filled
+from hkm.data.bands import bands_come_first, filled
+from hkm.data.names import listed
 from hkm.io.data import Data, Request, row_numbers
 from hkm.runtime.errors import InputError, suggest
-from hkm.runtime.names import listed
 from hkm.runtime.on_disk import OnDisk, on_disk
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".zarr")

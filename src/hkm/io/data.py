@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hkm.io.tables import TableFormat, TableOptions
+from hkm.io.table.files import TableFormat, TableOptions
 from hkm.runtime.codec import stored
 
 KINDS = ("image", "series", "table")

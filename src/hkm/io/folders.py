@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from hkm.data.names import listed, name_key, tidy
 from hkm.io.data import Data, Request, counted
-from hkm.io.images import open_images
-from hkm.io.recordings import read_recordings
-from hkm.io.sound import SOUND_SUFFIXES
-from hkm.io.tables import TABLE_SUFFIXES
+from hkm.io.image.files import open_images
+from hkm.io.series.recordings import read_recordings
+from hkm.io.series.sound import SOUND_SUFFIXES
+from hkm.io.table.files import TABLE_SUFFIXES
 from hkm.runtime.errors import InputError
-from hkm.runtime.names import listed, name_key, tidy
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff"),

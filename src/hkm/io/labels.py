@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from hkm.data.names import name_key
 from hkm.io.data import Request
 from hkm.runtime.errors import InputError
-from hkm.runtime.names import name_key
 
 _FEW_CLASSES = 10
 

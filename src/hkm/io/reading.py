@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hkm.data.names import find_columns
 from hkm.io.arrays import ARRAY_SUFFIXES, are_labels_for, read_arrays
 from hkm.io.data import KINDS, Data, Reading, Request
 from hkm.io.folders import MEDIA_SUFFIXES, read_folders, suffix
-from hkm.io.images import ImageFiles, join_images
+from hkm.io.image.files import ImageFiles, join_images
 from hkm.io.labels import settled_labels
-from hkm.io.sound import MAX_RATE
-from hkm.io.table_data import read_table_data
-from hkm.io.tables import TABLE_SUFFIXES, TableOptions
-from hkm.io.ts_format import read_ts
-from hkm.io.windows import finished_series
+from hkm.io.series.sound import MAX_RATE
+from hkm.io.series.ts_format import read_ts
+from hkm.io.series.windows import finished_series
+from hkm.io.table.data import read_table_data
+from hkm.io.table.files import TABLE_SUFFIXES, TableOptions
 from hkm.runtime.errors import InputError, check_choice, check_count, suggest
-from hkm.runtime.names import find_columns
 
 PathLike = str | os.PathLike[str]
 

@@ -9,6 +9,7 @@ from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hkm.data.labels import seed_of
 from hkm.layers import Dense, Network, Relu, Sigmoid, Tanh
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
 from hkm.machines.backprop_training import SCHEDULES, Examples, Plan, train
@@ -16,7 +17,6 @@ from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
-from hkm.runtime.labels import seed_of
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 

@@ -11,6 +11,7 @@ from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted, validate_data
 from threadpoolctl import threadpool_limits
 
+from hkm.data.labels import seed_of
 from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
@@ -22,7 +23,6 @@ from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
-from hkm.runtime.labels import seed_of
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import check_room

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hkm.data.labels import seed_of
 from hkm.kernels.base import Kernel, check_kernel
 from hkm.kernels.distances import median_distance
 from hkm.kernels.elementary import Gaussian, Linear
@@ -15,7 +16,6 @@ from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
-from hkm.runtime.labels import seed_of
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.resources import check_room
 

@@ -8,9 +8,9 @@ from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 
+from hkm.data.labels import check_length, check_weights, class_factors, encode_labels
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.errors import InputError
-from hkm.runtime.labels import check_length, check_weights, class_factors, encode_labels
 
 
 class Classifier(ClassifierMixin, BaseEstimator):

@@ -12,9 +12,9 @@ from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 import hkm
-from hkm.auto.table_input import as_columns
 from hkm.auto.trust.curve import learning_curve
 from hkm.auto.trust.methods import Diagnosed
+from hkm.data.columns import as_columns
 from hkm.report import charts
 from hkm.report.figures import amount, class_figures, regression_figures, reliability
 from hkm.report.pictures import templates, thumbnails

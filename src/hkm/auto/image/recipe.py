@@ -1,0 +1,189 @@
+"""The recipe for images: choose a size, a symmetry, a pooling and patches; draw a network; fit a head."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod, sqrt
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
+from hkm.auto.image.blocks import design, patch_sizes
+from hkm.auto.image.intake import MAX_BANDS, ImageIntake, Images, fit_intake
+from hkm.auto.image.search import GRIDS, Search, Size
+from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.recipe import Settings
+from hkm.features.fitting import fit_network
+from hkm.features.orbits import turns_axes
+from hkm.features.plan import Plan, plan
+from hkm.layers import Group, Network, PatchNorm
+from hkm.layers.base import DEFAULT_WIDTH
+from hkm.layers.groups import as_group
+from hkm.machines.task import Task
+from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError
+from hkm.runtime.progress import stage
+from hkm.runtime.resources import current
+from hkm.runtime.source import Mapped, Source
+from hkm.runtime.tiles import stack_tiles
+
+LEAST_SIDE, USUAL_SIDE, MOST_SIDE = 16, 64, 128
+MOST_BANDS = 16
+
+
+@dataclass(frozen=True)
+class Effort:
+    work: float  # multiply-adds per image
+    columns: int  # features, while all the training set's fit in `cells` bytes
+    cells: float
+    streamed_columns: int  # features when there are too many examples to keep them
+    probe_rows: int
+    probe_width: int
+    depth: int  # blocks of two layers; with none, sizes, patches and heads are not weighed either
+
+
+_EFFORTS = {
+    "low": Effort(2.4e7, 7000, 5e7, 4096, 300, 32, 0),
+    "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 64, 1),
+    "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 128, 2),
+}
+
+
+class Design(NamedTuple):
+    """Everything that is settled before templates are drawn."""
+
+    intake: ImageIntake
+    network: Network
+    choices: dict[str, str]
+    symmetry_scores: dict[str, float]
+
+
+@stored
+@dataclass(frozen=True)
+class ImageModel(NetworkModel):
+    intake: ImageIntake
+    network: Network
+    head: Head
+    choices: dict[str, str]
+    symmetry_scores: dict[str, float]
+
+    @property
+    def symmetry(self) -> str | Group | None:
+        return self.network.group
+
+    def inputs(self, X: Any) -> Source:
+        return self.intake(Images(X))
+
+    def compute(self, items: np.ndarray) -> np.ndarray:
+        return self._plan(items).reshape(len(items), -1)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return plan(self.network, self.intake.shape)
+
+
+def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
+    images, effort, rng = Images(X), _EFFORTS[settings.effort], np.random.default_rng(settings.seed)
+    gammas = GAMMAS if effort.depth else (0.2,)
+    if settings.like is not None:
+        chosen = Design(settings.like.intake, settings.like.network, settings.like.choices, {})
+        gammas = (settings.like.head.gamma,)
+    else:
+        chosen = _choose(images, task, settings, effort, rng)
+    intake, network, choices, scores = chosen
+    inputs = intake(images, training=settings.like is None)
+    network = fit_network(network, inputs, DEFAULT_WIDTH, rng)
+    features = _features(plan(network, intake.shape), inputs)
+    head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape), gammas=gammas)
+    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores)
+
+
+def _features(compute: Plan, inputs: Source) -> Source:
+    width = prod(compute.shape)
+    return Mapped(lambda batch: compute(batch).reshape(len(batch), width), inputs, (width,))
+
+
+def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator) -> Design:
+    given, symmetry = settings.network, settings.symmetry
+    if given is not None and symmetry != "auto":
+        given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
+    symmetry = symmetry if given is None else given.group
+    work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
+    streamed = len(task) > GRAM_MOST
+    columns = effort.streamed_columns if streamed else min(effort.columns, effort.cells / len(task))
+    if given is None:
+        check_head_room(task, columns)
+    sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
+    rows = sample_rows(task, effort.probe_rows, settings.seed)
+    if given is not None:
+        check_head_room(task, 0)  # its width is known once it is fitted
+        intake = fit_intake(images, rows, sizes[0], MAX_BANDS)
+        return Design(intake, given, {"resolution": _text(sizes[0]), "network": "as given"}, {})
+
+    coarse = sizes[-1]
+    sizes = sizes if effort.depth else sizes[:1]
+    intake = fit_intake(images, rows, max(sizes), MOST_BANDS)
+    probe_bytes = 4 * (prod(intake.shape) + 16 * effort.probe_width * sum(grid**2 for grid in GRIDS))
+    rows = sample_rows(task, min(len(rows), max(2, current().memory // (3 * probe_bytes))), settings.seed)
+    inputs = intake(images, training=True)
+    sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
+    search = Search(sample, task[rows], effort.probe_width, rng, streamed)
+    with stage("Choosing settings", 2) as advance:
+        symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
+        advance(1)
+        usual = sizes[0], patch_sizes((*sizes[0], intake.shape[2]), grid)[0]
+        size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual
+    intake = replace(intake, size=size)
+
+    spread = symmetry is not None and not streamed
+    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth, spread=spread)
+    choices = {
+        "resolution": _text(size),
+        "patches": _patches(network),
+        "pooling": f"{grid}x{grid} grid" if grid > 1 else "global",
+    }
+    if intake.shape[2] < len(intake.offset):
+        choices["bands"] = f"{intake.shape[2]} principal components of {len(intake.offset)}"
+    return Design(intake, network, choices, search.symmetry_scores)
+
+
+def _sizes(images: Images, symmetry: str | Group | None, usual: int) -> list[Size]:
+    """The sizes worth trying: the usual one first, the coarsest last."""
+    height, width = (int(side) for side in np.median(images.sizes[:, :2], axis=0))
+    group = None if symmetry in ("auto", None) else as_group(symmetry)
+    if group is not None and not group.name:  # it acts on exactly these pixels
+        return [(height, width)]
+    turns = group is not None and any(_needs_square(Group(factor)) for factor in group.factors)
+    side = sqrt(height * width)
+    if turns or (symmetry == "auto" and max(height, width) <= 1.55 * min(height, width)):
+        height = width = round(side)
+    if group is not None and "shifts" in group.factors:
+        raise InputError(
+            "For images, get invariance to shifts from a network with padding='circular' and GlobalPool, "
+            "passed as network=."
+        )
+
+    def scaled(target: float) -> Size:
+        return max(1, round(height * target / side)), max(1, round(width * target / side))
+
+    if side <= USUAL_SIDE * 1.25:
+        native = (height, width) if side >= LEAST_SIDE else scaled(side * -(-LEAST_SIDE // side))
+        return [native, scaled(side / 2)] if side > 48 else [native]
+    sides = sorted((USUAL_SIDE, min(side, MOST_SIDE)), reverse=usual > USUAL_SIDE)
+    return [scaled(each) for each in (*sides, USUAL_SIDE / 2)]
+
+
+def _needs_square(factor: Group) -> bool:
+    if factor.name in ("negate", "shifts", "reverse"):
+        return False
+    return not factor.exact or turns_axes(factor, 2)
+
+
+def _patches(network: Network) -> str:
+    blocks = network[0].branches  # type: ignore[attr-defined]
+    sizes = {next(layer.size for layer in block if isinstance(layer, PatchNorm)) for block in blocks}
+    return " and ".join(f"{size}x{size}" for size in sorted(sizes)) + f", in {len(blocks)} blocks"
+
+
+def _text(size: Size) -> str:
+    return f"{size[0]}x{size[1]}"

@@ -1,0 +1,66 @@
+"""A network's features for series of unequal lengths."""
+
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.series.intake import Batch
+from hkm.features.plan import Plan, plan
+from hkm.layers import Network
+from hkm.layers.groups import as_group
+from hkm.runtime.errors import InputError
+from hkm.runtime.tiles import stack_tiles
+
+
+class SeriesFeatures:
+    """Calling it gives (n, width) on the calling thread. Each series is taken at its own length, unless the network
+    would then give other columns, or none: then it is resampled to the length in `shape`."""
+
+    def __init__(self, network: Network, shape: tuple[int, int]) -> None:
+        self.network, self.shape = network, shape
+        self.usual = plan(network, shape)
+        self.width = prod(self.usual.shape)
+        self._plan_for = lru_cache(64)(self._new_plan)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SeriesFeatures, (self.network, self.shape)
+
+    def __call__(self, items: Batch) -> np.ndarray:
+        if isinstance(items, np.ndarray):
+            return self._of_one_length(items)
+        lengths, out = np.array([len(item) for item in items]), np.empty((len(items), self.width), np.float32)
+        for length in np.unique(lengths):
+            rows = np.flatnonzero(lengths == length)
+            out[rows] = self._of_one_length(np.stack([items[row] for row in rows]))
+        return out
+
+    def map(self, items: Batch) -> np.ndarray:
+        """The same, in tiles."""
+        rows = int(np.clip(4e7 // (self.width * self.shape[0]), 1, 128))
+        return stack_tiles(lambda span: self(items[span]), (len(items), self.width), rows, portable=True)
+
+    def _of_one_length(self, batch: np.ndarray) -> np.ndarray:
+        length = batch.shape[1]
+        compute = self.usual if self.usual.any_length or length == self.shape[0] else self._plan_for(length)
+        features = self.usual(resampled(batch, self.shape[0])) if compute is None else compute(batch)
+        return features.reshape(len(batch), self.width)
+
+    def _new_plan(self, length: int) -> Plan | None:
+        shape, group = (length, self.shape[1]), self.network.group
+        try:
+            fits = self.network.output_shape(shape) == self.usual.shape
+        except InputError:
+            return None
+        return plan(self.network, shape) if fits and (group is None or as_group(group).name) else None
+
+
+def resampled(items: Batch, length: int) -> np.ndarray:
+    """(n, length, channels), by straight lines between the samples."""
+    out = np.empty((len(items), length, items[0].shape[1]), np.float32)
+    for target, item in zip(out, items):
+        at = np.linspace(0, len(item) - 1, length)
+        for channel in range(item.shape[1]):
+            target[:, channel] = np.interp(at, np.arange(len(item)), item[:, channel])
+    return out

@@ -1,0 +1,160 @@
+"""The recipe for series: choose levels, a symmetry and a layout; draw a network; fit a head."""
+
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.head import GAMMAS, GRAM_MOST, Head, check_head_room, fit_head, sample_rows
+from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.recipe import Settings
+from hkm.auto.series.blocks import VIEWS, Designer
+from hkm.auto.series.features import SeriesFeatures, resampled
+from hkm.auto.series.intake import Batch, Inputs, Series, SeriesIntake, fit_intake
+from hkm.auto.series.search import FACTORS, Search, gain
+from hkm.features.fitting import fit_network
+from hkm.layers import Group, Network
+from hkm.layers.base import DEFAULT_WIDTH
+from hkm.layers.groups import as_group
+from hkm.machines.task import Task
+from hkm.runtime.codec import stored
+from hkm.runtime.progress import stage
+from hkm.runtime.resources import current
+from hkm.runtime.source import Mapped
+
+
+@dataclass(frozen=True)
+class Effort:
+    columns: int  # features, two or three to a template
+    least_columns: int  # however many or long the series are
+    work: float  # features times samples, over the training set
+    cells: float  # features times series
+    probe_rows: int
+    gammas: tuple[float, ...]
+
+
+_MANY = 3000  # examples
+_NARROW = 0.7  # the head's gamma for that many
+_EFFORTS = {
+    "low": Effort(5120, 1536, 1e10, 1e7, 150, (0.1,)),
+    "medium": Effort(16_384, 3072, 4e10, 1.5e7, 500, GAMMAS),
+    "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
+}
+_INTAKE_ROWS = 300
+_STREAMED = 2500  # a head that streams its features is linear, and gets as many as this many series would
+_MOST_STREAMED = 20_000  # features whose normal equations fit the default memory budget
+
+
+@stored
+@dataclass(frozen=True)
+class SeriesModel(NetworkModel):
+    intake: SeriesIntake
+    network: Network
+    head: Head
+    choices: dict[str, str]
+    symmetry_scores: dict[str, float]
+
+    @property
+    def symmetry(self) -> str | Group | None:
+        return self.network.group
+
+    def inputs(self, X: Any) -> Inputs:
+        return Inputs(Series(X), self.intake)
+
+    def compute(self, items: Batch) -> np.ndarray:
+        return self._features(items)
+
+    @cached_property
+    def _features(self) -> SeriesFeatures:
+        return SeriesFeatures(self.network, self.intake.shape)
+
+
+def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
+    series, rng, like = Series(X), np.random.default_rng(settings.seed), settings.like
+    if like is None:
+        with stage("Choosing settings", 1):
+            intake, network, choices, scores = _choose(series, task, settings, rng)
+    else:
+        intake, network, choices, scores = like.intake, like.network, like.choices, {}
+    inputs = Inputs(series, intake)
+    if settings.network is not None:
+        usual = Mapped(lambda batch: resampled(batch, intake.length), inputs, intake.shape)
+        network = fit_network(network, usual, DEFAULT_WIDTH, rng)
+    compute = SeriesFeatures(network, intake.shape)
+    gammas = _gammas(len(task), settings)
+    shares = column_shares(network, intake.shape)
+    head = fit_head(Mapped(compute, inputs, (compute.width,)), task, settings.seed, shares=shares, gammas=gammas)
+    model = SeriesModel(intake, network, head, {**choices, "head": str(head)}, scores)
+    vars(model)["_features"] = compute
+    return model
+
+
+def _gammas(count: int, settings: Settings) -> tuple[float, ...]:
+    if settings.like is not None:
+        return (settings.like.head.gamma,)
+    return (_NARROW,) if count > _MANY and settings.effort != "high" else _EFFORTS[settings.effort].gammas
+
+
+def _choose(
+    series: Series, task: Task, settings: Settings, rng: np.random.Generator
+) -> tuple[SeriesIntake, Network, dict[str, str], dict[str, float]]:
+    given, group, effort = settings.network, settings.symmetry, _EFFORTS[settings.effort]
+    if given is not None and group != "auto":
+        given = replace(given, group=group, spread=given.spread and group is not None)
+    group = group if given is None else given.group
+    affordable = min(effort.columns, effort.work / series.samples)
+    room = effort.cells / len(task) if len(task) <= GRAM_MOST else min(effort.cells / _STREAMED, _MOST_STREAMED)
+    columns = max(effort.least_columns, min(affordable, room))
+    least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
+    check_head_room(task, columns if given is None else 0, least=least)
+    intake = _intake(series, task, settings.seed)
+    if series.channels > 4 * intake.length:
+        warnings.warn(
+            f"The series have {series.channels:,} channels and a length of only {series.samples // len(series):,}. "
+            "If those are the wrong way round, check channels_first.",
+            stacklevel=2,
+        )
+    if group not in ("auto", None):
+        as_group(group).order(intake.shape)
+        intake = intake.under(as_group(group))
+    if given is not None:
+        return intake, given, {**_described(intake), "network": "as given"}, {}
+
+    rows = effort.probe_rows * (2 if len(task) > _MANY else 1)
+    search = _search(series, intake, task, rows, max(64, int(affordable / 64)), settings.seed)
+    if group == "auto":
+        signed = intake.offset is None or not intake.offset.any()
+        candidates = [factor for factor in FACTORS if signed or factor != "negate"]
+        group = search.symmetry(candidates, score_all=settings.effort != "low")
+        intake = intake if group is None else intake.under(as_group(group))
+    layout = search.layout(group)
+    network = Designer(search.items, intake.shape, rng).network(group, layout, columns)
+    views = ", ".join(f"{name} {share:.0%}" for name, share in zip(VIEWS, layout.views))
+    return intake, network, {**_described(intake), "views": views, "pooling": str(layout)}, search.symmetry_scores
+
+
+def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:
+    """Levels that differ are kept, and those that dwarf all else removed, unless the opposite is clearly better."""
+    kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, seed))
+    removed = replace(kept, offset=None)
+    if spread < 0.02:
+        return removed
+    options = (kept, removed) if spread < 10 else (removed, kept)
+    usual, other = (_search(series, option, task, _INTAKE_ROWS, 128, seed).losses() for option in options)
+    return options[gain(usual, other, 1.5) > 0]
+
+
+def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width: int, seed: int) -> Search:
+    """On up to `count` series, and fewer if they would crowd the memory."""
+    room = current().memory / (64 * intake.shape[1] * series.samples / len(series))
+    rows = sample_rows(task, min(count, max(4, int(room))), seed)
+    return Search(Inputs(series, intake)[rows], intake.shape, task[rows], width, seed)
+
+
+def _described(intake: SeriesIntake) -> dict[str, str]:
+    choices = {"levels": "each series' mean is removed" if intake.offset is None else "kept"}
+    if intake.mixing is not None:
+        choices["channels"] = f"{intake.shape[1]} principal components of {len(intake.scale):,}"
+    return choices

@@ -1,0 +1,150 @@
+"""The series recipe's choices, each made on the features of a few templates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.head import Scaler, probe_scored, unit_gram
+from hkm.auto.series.blocks import ROOT, Designer, Layout, factors
+from hkm.auto.series.features import SeriesFeatures
+from hkm.auto.series.intake import Batch
+from hkm.layers import Concat, Group, Network, Relu, Step
+from hkm.machines.task import Task
+from hkm.runtime.tiles import map_tiles
+
+CELLS = 4
+FACTORS = ("shifts", "reverse", "negate")
+
+_LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
+_LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
+_ASYMMETRIC = 4.5  # deviations; chance passes that less than once in a hundred times
+
+
+@dataclass
+class Search:
+    """Probes on `items`, which have passed the intake, with `width` templates on them and as many on differences."""
+
+    items: Batch
+    shape: tuple[int, int]
+    task: Task
+    width: int
+    seed: int
+    symmetry_scores: dict[str, float] = field(default_factory=dict)
+    _layers: dict[tuple[bool, tuple[int, ...]], Concat] = field(default_factory=dict)
+    _known: dict[str | Group | None, np.ndarray] = field(default_factory=dict)
+
+    def losses(self, group: str | None = None) -> np.ndarray:
+        """Each example's left-out loss with global pooling."""
+        losses, self.symmetry_scores[group or "none"] = probe_scored(self._gram(group), self.task)
+        return losses
+
+    def symmetry(self, candidates: Sequence[str], *, score_all: bool) -> str | None:
+        """A first factor is taken if the examples look the same under it and it does no harm; more must help.
+
+        With `score_all`, those that are ruled out by their looks get a score too, for people to see.
+        """
+        if len(np.unique(self.task.units)) < _LEAST_UNITS:
+            return None
+        plausible = [factor for factor in candidates if self._asymmetry(factor) <= _ASYMMETRIC]
+        options = [None, *(candidates if score_all else plausible)]
+        for group in options:  # each on all threads
+            self._features(group)
+        losses = dict(zip(options, map_tiles(self.losses, options)))
+        self.symmetry_scores = {group or "none": self.symmetry_scores[group or "none"] for group in options}
+        chosen: str | None = None
+        for factor in sorted(plausible, key=lambda factor: (factor != "shifts", losses[factor].mean())):
+            if gain(losses[None], losses[factor], -2) < 0:
+                continue
+            if chosen is None:
+                chosen = factor
+                continue
+            joined = "+".join(name for name in FACTORS if name in (*factors(chosen), factor))
+            losses[joined] = self.losses(joined)
+            chosen = joined if gain(losses[chosen], losses[joined], 2) > 0 else chosen
+        return chosen
+
+    def layout(self, group: str | Group | None) -> Layout:
+        """The usual layout, unless another is clearly better. Amounts always get ramps, which follow amplitudes."""
+        usual = Layout(ramps=not self.task.classify)
+        changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"views": (0.8, 0.2)}, {"views": (0.2, 0.8)}]
+        changes += [] if "shifts" in factors(group) else [{"cells": cells, "local": 0.6} for cells in (2, CELLS)]
+        features = self._features(group)
+        if self.shape[0] >= _LEAST_FOR_ENVELOPE:
+            changes.append({"views": (0.2, 0.2, 0.6)})
+            features = np.concatenate([features, self._compute(group, self.items, (2,))], axis=1)
+        layouts = list(dict.fromkeys(replace(usual, **change) for change in changes))
+        needed = list({part for layout in layouts for part in _parts(layout)})
+        grams = dict(zip(needed, map_tiles(lambda part: _gram(features[:, part[0], :, part[1]], part[2]), needed)))
+
+        def losses(layout: Layout) -> np.ndarray:
+            gram = np.sum([share * grams[part] for part, share in _parts(layout).items()], axis=0)
+            return probe_scored(gram, self.task)[0]
+
+        each = list(map_tiles(losses, layouts))
+        return layouts[int(np.argmax([gain(each[0], other, 1.5) for other in each]))]
+
+    def _asymmetry(self, factor: str) -> float:
+        """How plainly, in deviations, the transformed examples differ from the examples with the same targets.
+
+        Were they alike, each example's change under a mirror, or a shift by half its length, would be as likely as
+        its opposite, and so the products of two examples' changes would sum to zero but for chance.
+        """
+        plain = self._features(None)
+        if factor == "shifts":
+            other = self._compute(None, [np.roll(item, len(item) // 2, axis=0) for item in self.items])
+        else:
+            other = self._features(factor)
+        changes = (plain - other).reshape(len(plain), -1)
+        changes /= Scaler.fit(plain.reshape(len(plain), -1)).scale
+        products = (changes @ changes.T).astype(np.float64)
+        members = np.eye(self.task.units.max() + 1)[self.task.units]
+        worst = 0.0
+        for alike in (1, self.task.targets @ self.task.targets.T):
+            pairs = products * alike if self.task.groups is None else members.T @ (products * alike) @ members
+            np.fill_diagonal(pairs, 0)
+            worst = max(worst, pairs.sum() / np.sqrt(2 * np.sum(pairs**2) + 1e-300))
+        return worst
+
+    def _gram(self, group: str | None) -> np.ndarray:
+        return _gram(self._features(group).swapaxes(1, 2), 1)
+
+    def _features(self, group: str | Group | None) -> np.ndarray:
+        if group not in self._known:
+            self._known[group] = self._compute(group, self.items)
+        return self._known[group]
+
+    def _compute(self, group: str | Group | None, items: Batch, views: tuple[int, ...] = (0, 1)) -> np.ndarray:
+        """(n, views, cells, 2, width): steps and ramps, averaged over the group."""
+        cyclic = "shifts" in factors(group)
+        cells = 1 if cyclic else CELLS
+        if (cyclic, views) not in self._layers:
+            designer = Designer(self.items[:: -(-len(self.items) // 64)], self.shape, np.random.default_rng(self.seed))
+            blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in views]
+            self._layers[cyclic, views] = Concat(*blocks)
+        compute = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
+        return compute.map(items).reshape(len(items), len(views), cells, 2, -1)
+
+
+def gain(before: np.ndarray, after: np.ndarray, errors: float) -> float:
+    """By how much the mean loss falls, less so many standard errors of that."""
+    falls = before - after
+    return float(falls.mean() - errors * falls.std() / np.sqrt(len(falls)))
+
+
+def _gram(features: np.ndarray, cells: int) -> np.ndarray:
+    """Of features (n, stretches, ...) whose stretches are merged into `cells`."""
+    merged = features.reshape(len(features), cells, features.shape[1] // cells, -1).mean(axis=2)
+    return unit_gram(ROOT(merged.reshape(len(features), -1)))
+
+
+def _parts(layout: Layout) -> dict[tuple[int, int, int], float]:
+    """The share of each (view, activation, cells) of a probe's features. Steps stand in for wins."""
+    pooled = {layout.cells: layout.local, 1: 1 - layout.local}
+    return {
+        (view, activation, cells): a * b * c
+        for view, a in enumerate(layout.views)
+        for activation, b in enumerate((2 / 3, 1 / 3) if layout.ramps else (1.0,))
+        for cells, c in pooled.items()
+    }

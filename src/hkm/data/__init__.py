@@ -1,0 +1,1 @@
+"""What data means, whatever holds it. Readers and recipes both go by these rules."""

@@ -1,0 +1,159 @@
+"""Image files as one lazy sequence."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from hkm.data.bands import filled, full_scale, opaque, upright
+from hkm.io.data import Request
+from hkm.io.image.formats import Header, opened
+from hkm.runtime.errors import InputError
+from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
+
+_ALPHA_SAMPLES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class ImageFile:
+    path: str
+    header: Header
+    channels_first: bool | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process may have another working folder."""
+        return ImageFile, (os.path.abspath(self.path), self.header, self.channels_first)
+
+    @property
+    def size(self) -> tuple[int, int, int]:
+        height, width, bands = self.header.shape
+        height, width = (width, height) if self.header.orientation > 4 else (height, width)
+        return height, width, bands - self.header.alpha
+
+    def stored(self, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        with opened(self.path, self.channels_first) as decoder:
+            if decoder.header.shape != self.header.shape:
+                raise InputError("changed while it was in use.")
+            return decoder.pixels(at_least)
+
+    def load(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        header = self.header
+        pixels = self.stored(at_least[::-1] if at_least and header.orientation > 4 else at_least)
+        pixels = opaque(pixels, premultiplied=header.premultiplied) if header.alpha else pixels
+        return np.ascontiguousarray(upright(filled(pixels, header.nodata, self.path), header.orientation))
+
+
+class ImageFiles:
+    """Images that are decoded when asked for, from any thread. `X[i]` is one (height, width, bands) array."""
+
+    def __init__(self, files: Sequence[ImageFile], reading: Any = None) -> None:
+        self._files, self.reading = np.fromiter(files, object, len(files)), reading
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The files' paths."""
+        return tuple(file.path for file in self._files)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(n, 3): each image's height, width and bands, known without decoding it."""
+        return np.array([file.size for file in self._files], np.int64).reshape(-1, 3)
+
+    @cached_property
+    def dtypes(self) -> tuple[np.dtype, ...]:
+        return tuple(file.header.dtype for file in self._files)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """(n, height, width, bands), or (n,) when the sizes differ."""
+        alike = len(self) and (self.sizes == self.sizes[0]).all()
+        return (len(self), *self._files[0].size) if alike else (len(self),)
+
+    def load(self, index: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        """One image. A JPEG is reduced while it is decoded, to no less than the (height, width) `at_least`."""
+        least = at_least and (max(1, int(at_least[0])), max(1, int(at_least[1])))
+        return self._files[index].load(least)
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return map(self.load, range(len(self)))
+
+    def __getitem__(self, rows: Any) -> Any:
+        return self.load(int(rows)) if isinstance(rows, Integral) else ImageFiles(self._files[rows], self.reading)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if not len(self):
+            return np.empty(0, dtype)
+        if len(self.shape) == 1:
+            other = self._files[np.argmax((self.sizes != self.sizes[0]).any(axis=1))]
+            raise InputError(
+                f"These images do not make one array: {self.names[0]} has shape {self._files[0].size} and "
+                f"{other.path} has {other.size}."
+            )
+        rows = rows_per_tile(8 * np.prod(self.sizes[0]), most=64)
+        dtype = np.result_type(*set(self.dtypes)) if dtype is None else dtype
+        return stack_tiles(lambda span: np.stack(list(self[span])), self.shape, rows, dtype=dtype, label="Decoding")
+
+    def __repr__(self) -> str:
+        size = " x ".join(map(str, self.shape[1:])) or "mixed sizes"
+        return f"<{len(self):,} image files of {size}>"
+
+
+def open_images(paths: Sequence[str], request: Request) -> ImageFiles:
+    """Read every header, so that what is wrong with a collection shows before any work is done on it."""
+    channels_first, nodata = request.reading.channels_first, request.reading.nodata
+
+    def scan(path: str) -> ImageFile:
+        with opened(path, channels_first) as decoder:
+            header = decoder.header if nodata is None else replace(decoder.header, nodata=nodata)
+            return ImageFile(path, header, channels_first)
+
+    tiles = map_tiles(lambda span: list(map(scan, paths[span])), spans(len(paths), 256), label="Opening images")
+    files = [file for tile in tiles for file in tile]
+    if request.reading.alpha_is_band is None and _alpha_holds_data(files):
+        request.settle(alpha_is_band=True)
+        request.notes.append("The band that these TIFFs call alpha holds measurements, so it is kept as a band.")
+    if request.reading.alpha_is_band:
+        files = [replace(f, header=replace(f.header, alpha=False)) if f.header.alpha_in_doubt else f for f in files]
+    _check_alike(files)
+    request.settle(kind="image", channels=max(file.size[2] for file in files), alpha_is_band=False)
+    return ImageFiles(files)
+
+
+def join_images(parts: Sequence[ImageFiles]) -> ImageFiles:
+    files = [file for part in parts for file in part._files]
+    _check_alike(files)
+    return ImageFiles(files)
+
+
+def _alpha_holds_data(files: list[ImageFile]) -> bool:
+    """TIFF writers mark any fourth band as alpha. What true alpha shows is mostly solid; infrared or a stain is not."""
+    if not all(file.header.alpha_in_doubt for file in files):
+        return False
+    lasts = (file.stored()[..., -1] for file in files[:: -(-len(files) // _ALPHA_SAMPLES)])
+    counts = [(np.count_nonzero(last), np.count_nonzero(last == full_scale(last.dtype))) for last in lasts]
+    return any(shown > 2 * solid for shown, solid in counts) or not np.any(counts)
+
+
+def _check_alike(files: list[ImageFile]) -> None:
+    """Grey may stand beside colour. Other mixtures have no common scale, so name the rarer kind."""
+    by_bands: dict[str, list[str]] = {}
+    by_depth: dict[str, list[str]] = {}
+    for file in files:
+        bands, dtype = file.size[2], file.header.dtype
+        by_bands.setdefault("grey or colour pixels" if bands in (1, 3) else f"{bands} bands", []).append(file.path)
+        depth = "floating-point" if dtype.kind == "f" else f"{8 * dtype.itemsize}-bit"
+        by_depth.setdefault(f"{depth} values", []).append(file.path)
+    for kinds in (by_bands, by_depth):
+        if len(kinds) > 1:
+            (rare, odd), *_, (usual, most) = sorted(kinds.items(), key=lambda kind: len(kind[1]))
+            raise InputError(
+                f"{odd[0]} has {rare}, but {most[0]} has {usual} ({len(odd):,} and {len(most):,} such files). "
+                "Save them all in one way."
+            )

@@ -1,0 +1,221 @@
+"""One image file: what its header says, and its pixels. The content settles the format, whatever the extension."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import prod
+from typing import IO, Any, Protocol
+
+import imagecodecs
+import numpy as np
+import tifffile
+from PIL import Image, ImageMode
+
+from hkm.data.bands import bands_come_first
+from hkm.runtime.errors import InputError
+
+MAX_PIXELS = 250_000_000
+MAX_BANDS = 1024
+MAX_VALUES = 1_000_000_000
+
+_PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM", "AVIF", "TIFF")
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_ORIENTATION, _GDAL_NODATA = 274, 42113
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_PREMULTIPLIED, _STRAIGHT = 1, 2
+
+
+@dataclass(frozen=True, slots=True)
+class Header:
+    """The pixels as stored: `shape` is (height, width, bands) before `orientation`, and counts an alpha band."""
+
+    shape: tuple[int, int, int]
+    dtype: np.dtype
+    orientation: int = 1
+    alpha: bool = False
+    premultiplied: bool = False
+    alpha_in_doubt: bool = False
+    nodata: float | None = None
+
+
+class Decoder(Protocol):
+    header: Header
+
+    def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        """The stored bands, last. A format that can reduce while decoding does, down to `at_least`."""
+
+
+@contextmanager
+def opened(path: str, channels_first: bool | None) -> Iterator[Decoder]:
+    """Yield the file's decoder. Whatever goes wrong with it, in the block too, is an error that names the file."""
+    try:
+        with open(path, "rb") as file:
+            yield _decoder(file, channels_first)
+    except MemoryError:
+        raise
+    except InputError as error:
+        raise InputError(f"{path} {error}") from None
+    except Exception as error:  # damaged bytes make the codecs raise errors of every kind
+        if isinstance(error, OSError) and error.filename:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+        raise InputError(f"{path} is damaged or cut short ({str(error)[:100]}). Replace or remove it.") from None
+
+
+def _decoder(file: IO[bytes], channels_first: bool | None) -> Decoder:
+    start = file.read(32)
+    file.seek(0)
+    if start.startswith(b"\x93NUMPY"):
+        return _Array(file, channels_first)
+    if start.startswith(_TIFF_MARKS):
+        tiff = tifffile.TiffFile(file)
+        if tiff.pages.first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+            return _Tiff(tiff, channels_first)
+        file.seek(0)
+    Image.init()
+    for name in _PILLOW_FORMATS:
+        # Image.open would hold the file to Pillow's process-wide limit, which some phones' photos pass.
+        factory, accepts = Image.OPEN.get(name, (None, None))
+        if factory and accepts and accepts(start) is True:
+            image = factory(file, "")
+            _check_size((image.height, image.width, 1))
+            return _DeepPng(image, file) if name == "PNG" and start[24] == 16 else _Picture(image)
+    if start[4:11] in (b"ftyphei", b"ftypmif"):
+        raise InputError("is a HEIC photo, whatever its name, and hkm does not read those. Convert it to JPEG.")
+    raise InputError(f"{'is damaged, or not an image that hkm reads' if start else 'is empty'}. Replace or remove it.")
+
+
+def _check_size(shape: tuple[int, int, int]) -> tuple[int, int, int]:
+    height, width, bands = shape
+    if not prod(shape):
+        raise InputError("has no pixels.")
+    if height * width > MAX_PIXELS:
+        raise InputError(f"has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}. Cut it into tiles.")
+    if bands > MAX_BANDS:
+        raise InputError(f"has {bands:,} bands, and the limit is {MAX_BANDS:,}.")
+    if prod(shape) > MAX_VALUES:
+        raise InputError(f"has {prod(shape):,} values, and the limit is {MAX_VALUES:,}. Cut it into tiles.")
+    return shape
+
+
+def _orientation(tag: Any) -> int:
+    return int(tag) if tag in range(1, 9) else 1
+
+
+def _nodata(tag: str | None) -> float | None:
+    with suppress(ValueError):  # some writers leave the word "None"
+        return float((tag or "").replace(",", "."))
+    return None
+
+
+def _exif_orientation(image: Image.Image) -> int:
+    if image.format != "TIFF":  # Pillow turns a TIFF by itself
+        with suppress(SyntaxError, ValueError, OSError):  # viewers show a picture whose EXIF is damaged
+            return _orientation(Image.Image.getexif(image).get(_ORIENTATION))  # PNG's own method decodes the pixels
+    return 1
+
+
+class _Picture:
+    """Everything of 8 bits, and whatever needs its colours converted."""
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image, alpha = image, image.has_transparency_data
+        if image.mode in ("P", "PA"):
+            grey = not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
+        else:
+            grey = Image.getmodebase(image.mode) == "L"
+        deep = image.mode[0] in "IF"
+        self.mode = image.mode if deep else ("L" if grey else "RGB") + "A" * alpha
+        described = ImageMode.getmode(self.mode)
+        shape = (image.height, image.width, len(described.bands))
+        self.header = Header(shape, np.dtype(described.typestr), _exif_orientation(image), alpha)
+
+    def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        if at_least is not None:
+            self.image.draft(None, at_least[::-1])
+        return np.atleast_3d(np.asarray(self.image if self.image.mode == self.mode else self.image.convert(self.mode)))
+
+
+class _DeepPng:
+    """A PNG of 16 bits, which Pillow would cut to 8 unless it is plain grey."""
+
+    def __init__(self, image: Image.Image, file: IO[bytes]) -> None:
+        file.seek(25)
+        colour_type = file.read(1)[0]
+        alpha = bool(colour_type & 4)
+        self.file, shape = file, (image.height, image.width, (3 if colour_type & 2 else 1) + alpha)
+        self.header = Header(shape, np.dtype(np.uint16), _exif_orientation(image), alpha)
+
+    def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        self.file.seek(0)
+        return np.atleast_3d(imagecodecs.png_decode(self.file.read()))[..., : self.header.shape[2]]
+
+
+class _Tiff:
+    """Measurements of any type, whose bands are a pixel's samples, planes or pages."""
+
+    def __init__(self, tiff: Any, channels_first: bool | None) -> None:
+        main = max(tiff.series, key=lambda series: series.size)
+        self.parts = [part for part in tiff.series if (part.shape, part.dtype) == (main.shape, main.dtype)]
+        self.page = page = main.keyframe
+        if max(np.add(page.dataoffsets, page.databytecounts)) > tiff.filehandle.size:
+            raise EOFError("its pixels run past the end of the file")
+        sides = [(axis, side) for axis, side in zip("I" + main.axes, (len(self.parts), *main.shape)) if side > 1]
+        others = [axis for axis, _ in sides if axis not in "YX"]
+        if len(others) > 1:
+            raise InputError(f"is a stack of images, of shape {tuple(side for _, side in sides)}. Save one per file.")
+        height, width, bands = page.imagelength, page.imagewidth, len(self.parts) * main.size
+        bands //= height * width
+        self.first = bool(others) and sides[0][0] == others[0]
+        self.stored = (bands, height, width) if self.first else (height, width, bands)
+        if others == ["Q"]:  # an array saved as it was, whose axes the file does not name
+            self.first = bands_come_first(self.stored) if channels_first is None else channels_first
+        elif others == ["I"] and channels_first is not None:  # plain pages: bands, or the rows of such an array
+            self.first = channels_first
+        elif others == ["I"]:
+            self.first = not bands == height > width
+        alpha = page.extrasamples[-1:] in ((_PREMULTIPLIED,), (_STRAIGHT,)) and bands in (2, 4)
+        self.header = Header(
+            _bands_last_shape(self.stored, self.first),
+            _pixel_type(main.dtype),
+            _orientation(page.tags.valueof(_ORIENTATION)),
+            alpha,
+            premultiplied=alpha and page.extrasamples[-1] == _PREMULTIPLIED,
+            alpha_in_doubt=alpha,
+            nodata=_nodata(page.tags.valueof(_GDAL_NODATA)),
+        )
+
+    def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        pixels = np.stack([part.asarray(maxworkers=1) for part in self.parts]).reshape(self.stored)
+        pixels = _bands_last(pixels, self.first)
+        if self.page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
+            return (2**self.page.bitspersample - 1 if self.page.bitspersample > 1 else 255) - pixels
+        return pixels
+
+
+class _Array:
+    """One image as a .npy file."""
+
+    def __init__(self, file: IO[bytes], channels_first: bool | None) -> None:
+        self.array = array = np.load(file.name, mmap_mode="r")
+        if array.ndim not in (2, 3):
+            raise InputError(f"has shape {array.shape}, which is not one image. For a signal pass --kind series.")
+        self.first = array.ndim == 3 and (bands_come_first(array.shape) if channels_first is None else channels_first)
+        self.header = Header(_bands_last_shape(np.atleast_3d(array).shape, self.first), _pixel_type(array.dtype))
+
+    def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
+        return _bands_last(np.atleast_3d(np.array(self.array)), self.first)
+
+
+def _pixel_type(dtype: np.dtype) -> np.dtype:
+    if dtype.kind not in "biuf":
+        raise InputError(f"holds values of type {dtype}, and pixels must be real numbers.")
+    return np.dtype(np.uint8) if dtype.kind == "b" else dtype.newbyteorder("=")
+
+
+def _bands_last_shape(shape: tuple[int, ...], first: bool) -> tuple[int, int, int]:
+    return _check_size((shape[1], shape[2], shape[0]) if first else (shape[0], shape[1], shape[2]))
+
+
+def _bands_last(pixels: np.ndarray, first: bool) -> np.ndarray:
+    pixels = pixels * np.uint8(255) if pixels.dtype.kind == "b" else pixels
+    return np.moveaxis(pixels, 0, -1) if first else pixels
