@@ -17,7 +17,20 @@ class Activation(PlainLayer):
 
 @value
 class Relu(Activation):
-    """max(s, 0) + slope * min(s, 0)."""
+    """The rectifier, max(s, 0) + slope * min(s, 0), of each number s.
+
+    Parameters
+    ----------
+    slope : float, default=0.0
+        The slope for negative s. Any other than 0 makes it a leaky ReLU.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Relu
+    >>> Relu(slope=0.1)(np.array([-1.0, 0.0, 2.0]))
+    array([-0.1,  0. ,  2. ])
+    """
 
     _: KW_ONLY
     slope: float = 0.0
@@ -31,7 +44,15 @@ class Relu(Activation):
 
 @value
 class Abs(Activation):
-    """|s|."""
+    """The absolute value of each number.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Abs
+    >>> Abs()(np.array([-1.0, 0.0, 2.0]))
+    array([1., 0., 2.])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return np.abs(batch)
@@ -39,7 +60,15 @@ class Abs(Activation):
 
 @value
 class Step(Activation):
-    """1 where s > 0, else 0."""
+    """The Heaviside step: 1 for each number above 0, and 0 for the rest. It passes no gradient.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Step
+    >>> Step()(np.array([-1.0, 0.0, 2.0]))
+    array([0., 0., 1.])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return np.maximum(np.sign(batch), 0)
@@ -47,7 +76,15 @@ class Step(Activation):
 
 @value
 class Sign(Activation):
-    """-1, 0 or 1."""
+    """The sign of each number: -1, 0 or 1. It passes no gradient.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Sign
+    >>> Sign()(np.array([-1.0, 0.0, 2.0]))
+    array([-1.,  0.,  1.])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return np.sign(batch)
@@ -55,7 +92,15 @@ class Sign(Activation):
 
 @value
 class Erf(Activation):
-    """The error function."""
+    """The error function of each number.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Erf
+    >>> Erf()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.843,  0.   ,  0.995])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return special.erf(batch)
@@ -63,7 +108,15 @@ class Erf(Activation):
 
 @value
 class Sigmoid(Activation):
-    """1 / (1 + exp(-s))."""
+    """The logistic function, 1 / (1 + exp(-s)), of each number s.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Sigmoid
+    >>> Sigmoid()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([0.269, 0.5  , 0.881])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return special.expit(batch)
@@ -71,7 +124,15 @@ class Sigmoid(Activation):
 
 @value
 class Tanh(Activation):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent of each number.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Tanh
+    >>> Tanh()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.762,  0.   ,  0.964])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return np.tanh(batch)
@@ -79,7 +140,15 @@ class Tanh(Activation):
 
 @value
 class Gelu(Activation):
-    """s times the standard normal distribution function at s."""
+    """The Gaussian error linear unit: each number s times the standard normal distribution function at s.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Gelu
+    >>> Gelu()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.159,  0.   ,  1.954])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return batch * special.ndtr(batch)
@@ -87,7 +156,15 @@ class Gelu(Activation):
 
 @value
 class Silu(Activation):
-    """s / (1 + exp(-s))."""
+    """The sigmoid linear unit or swish, s / (1 + exp(-s)), of each number s.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Silu
+    >>> Silu()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.269,  0.   ,  1.762])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         return batch * special.expit(batch)
@@ -95,7 +172,20 @@ class Silu(Activation):
 
 @value
 class Elu(Activation):
-    """s where s > 0, else alpha (exp(s) - 1)."""
+    """The exponential linear unit: each number s if it is above 0, else alpha (exp(s) - 1).
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The output tends to -alpha as s falls.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Elu
+    >>> Elu()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.632,  0.   ,  2.   ])
+    """
 
     _: KW_ONLY
     alpha: float = 1.0
@@ -109,7 +199,20 @@ class Elu(Activation):
 
 @value
 class Softplus(Activation):
-    """log(1 + exp(beta s)) / beta."""
+    """A smooth rectifier, log(1 + exp(beta s)) / beta, of each number s.
+
+    Parameters
+    ----------
+    beta : float, default=1.0
+        Above 0. The larger it is, the closer the function is to `Relu`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Softplus
+    >>> Softplus()(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([0.313, 0.693, 2.127])
+    """
 
     _: KW_ONLY
     beta: float = 1.0
@@ -123,7 +226,24 @@ class Softplus(Activation):
 
 @value
 class Cos(Activation):
-    """a cos(b s + c)."""
+    """The wave a cos(b s + c) of each number s.
+
+    Parameters
+    ----------
+    a : float
+        The amplitude.
+    b : float
+        The angular frequency.
+    c : float
+        The phase, in radians. -pi / 2 gives a sine.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Cos
+    >>> Cos(2, 1, 0)(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([ 1.081,  2.   , -0.832])
+    """
 
     a: float
     b: float
@@ -138,7 +258,22 @@ class Cos(Activation):
 
 @value
 class Rbf(Activation):
-    """sqrt(2) sin(sqrt(2 gamma) s + pi / 4): after Gaussian templates its kernel is a Gaussian one."""
+    """Random Fourier features: sqrt(2) sin(sqrt(2 gamma) s + pi / 4) of each number s.
+
+    After `Dense()` its exact kernel is the Gaussian one, exp(-gamma |x - y|^2 / d) for inputs of d numbers.
+
+    Parameters
+    ----------
+    gamma : float
+        The Gaussian kernel's rate of decay, above 0.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Rbf
+    >>> Rbf(0.5)(np.array([-1.0, 0.0, 2.0])).round(3)
+    array([-0.301,  1.   ,  0.493])
+    """
 
     gamma: float
 

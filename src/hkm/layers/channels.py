@@ -16,7 +16,15 @@ def _root_mean_square(batch: np.ndarray) -> np.ndarray:
 
 @value
 class Normalize(PlainLayer):
-    """Put each position's channels on the sphere where their mean square is 1. Zeros stay zeros."""
+    """Divide each position's channels by their root mean square. No mean is subtracted, and zeros stay zeros.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Normalize
+    >>> Normalize()(np.array([[1.0, 7.0]])).round(3)
+    array([[0.2, 1.4]])
+    """
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         size = _root_mean_square(batch)
@@ -25,9 +33,19 @@ class Normalize(PlainLayer):
 
 @value
 class Ramps(PlainLayer):
-    """relu(s - b) for every channel, then relu(-s - b): twice the channels.
+    """relu(s - b) for every channel s, then relu(-s - b): twice the channels.
 
-    b is `threshold` times the root mean square of that position's channels, so only the best matches respond.
+    Parameters
+    ----------
+    threshold : float, default=1.0
+        b is this times the root mean square of the position's channels, so that only the best matches respond.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Ramps
+    >>> Ramps(threshold=0.2)(np.array([[-3.0, 3.0]])).round(3)
+    array([[0. , 2.4, 2.4, 0. ]])
     """
 
     _: KW_ONLY
@@ -45,7 +63,20 @@ class Ramps(PlainLayer):
 
 @value
 class Winner(PlainLayer):
-    """Let each `size` channels in a row compete: 1 for the largest, and for any that tie with it; 0 for the rest."""
+    """Winner takes all: 1 for the largest of each run of channels, and for any that tie with it; 0 for the rest.
+
+    Parameters
+    ----------
+    size : int
+        How many adjacent channels compete, at least 2. It must divide the number of channels.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Winner
+    >>> Winner(2)(np.array([[0.1, 0.7, 0.5, 0.2]])).round(3)
+    array([[0., 1., 1., 0.]])
+    """
 
     size: int
 
@@ -64,7 +95,20 @@ class Winner(PlainLayer):
 
 @value
 class Probabilities(PlainLayer):
-    """exp(s) over its sum across each position's channels, as at the end of a classifier; with `log`, its logarithm."""
+    """The softmax function of a classifier: exp(s) over its sum across each position's channels.
+
+    Parameters
+    ----------
+    log : bool, default=False
+        Whether to give the logarithms of the probabilities.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Probabilities
+    >>> Probabilities()(np.array([[0.0, 1.0]])).round(3)
+    array([[0.269, 0.731]])
+    """
 
     _: KW_ONLY
     log: bool = False
@@ -75,7 +119,20 @@ class Probabilities(PlainLayer):
 
 @value
 class Root(PlainLayer):
-    """The signed square root, s / sqrt(|s| + floor). A `floor` keeps rounding errors near zero from growing."""
+    """The signed square root, s / sqrt(|s| + floor), of each number s.
+
+    Parameters
+    ----------
+    floor : float, default=0.0
+        At least 0. A small positive one keeps rounding errors near zero from growing.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Root
+    >>> Root()(np.array([[-4.0, 0.0, 9.0]])).round(3)
+    array([[-2.,  0.,  3.]])
+    """
 
     _: KW_ONLY
     floor: float = 0.0

@@ -21,14 +21,29 @@ _NAMES = "'flip', 'flips', 'c4', 'd4', any 'cN' or 'dN', 'shifts', 'reverse' and
 
 @value
 class Group(Value):
-    """A group by name, or from the `permutations` or the orthogonal `matrices` of all its elements.
+    """A finite group of transforms of images, signals or vectors. Give exactly one of the three arguments.
 
-    Names: "flip" (left-right), "flips" (both axes), "cN" (N turns), "dN" (turns and mirrors), "shifts" (cyclic),
-    "reverse" and "negate". "shifts" and "negate" join another with "+", as in "reverse+negate". Turns other than
-    quarter turns are interpolated, and so approximate.
+    Given elements act on the flattened input or, if that is their size, on its positions. They must be closed under
+    composition.
 
-    A permutation p sends x to x[p] and a matrix M sends it to M @ x, where x is the flattened input or, if that is
-    their size, its positions. They must be closed under composition.
+    Parameters
+    ----------
+    name : str, optional
+        "flip" (left-right), "flips" (both axes), "cN" (N turns), "dN" (turns and mirrors), "shifts" (cyclic), "reverse"
+        or "negate". "shifts" and "negate" join another with "+", as in "reverse+negate". Turns other than quarter turns
+        are interpolated, and so approximate.
+    permutations : array of shape (elements, d), optional
+        All the elements. A row p sends x to x[p].
+    matrices : array of shape (elements, d, d), optional
+        All the elements, each orthogonal. A matrix M sends x to M @ x.
+
+    Examples
+    --------
+    >>> from hkm.layers import Group
+    >>> Group("d4").order((8, 8, 3))
+    8
+    >>> Group(permutations=[[0, 1, 2], [1, 0, 2]]).order((3,))
+    2
     """
 
     name: str | None = None
@@ -65,7 +80,24 @@ class Group(Value):
         return self.exact and len(self.factors) == 1 and self.name not in ("shifts", "negate")
 
     def order(self, shape: Shape) -> int:
-        """The number of elements, having checked that the group can act on items of this shape."""
+        """The number of elements, having checked that the group can act on items of this shape.
+
+        Parameters
+        ----------
+        shape : tuple of int
+            The shape of one item, with its channels last.
+
+        Returns
+        -------
+        int
+            The group's order, which for "shifts" depends on the shape.
+
+        Examples
+        --------
+        >>> from hkm.layers import Group
+        >>> Group("shifts+negate").order((10, 2))
+        20
+        """
         given = self.permutations if self.matrices is None else self.matrices
         if given is None:
             return prod(_factor_order(factor, shape) for factor in self.factors)
@@ -74,7 +106,27 @@ class Group(Value):
         return len(given)
 
     def act(self, batch: np.ndarray, element: int) -> np.ndarray:
-        """Transform every item by one element, numbered from 0. In a named group 0 is the identity."""
+        """Transform every item by one element.
+
+        Parameters
+        ----------
+        batch : ndarray of shape (n, *shape)
+            Items with their channels last.
+        element : int
+            The element's number, from 0. In a named group 0 is the identity.
+
+        Returns
+        -------
+        ndarray of shape (n, *shape)
+            The transformed items. It may be a view of `batch`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from hkm.layers import Group
+        >>> Group("shifts").act(np.array([[1, 2, 3]]), 1)
+        array([[3, 1, 2]])
+        """
         if self.permutations is not None:
             cells = batch.reshape(len(batch), self.permutations.shape[1], -1)
             return cells[:, self.permutations[element]].reshape(batch.shape)
@@ -87,7 +139,25 @@ class Group(Value):
         return batch
 
     def orbit(self, batch: np.ndarray) -> np.ndarray:
-        """(n, order, *shape): every transform of every item."""
+        """Every transform of every item.
+
+        Parameters
+        ----------
+        batch : ndarray of shape (n, *shape)
+            Items with their channels last.
+
+        Returns
+        -------
+        ndarray of shape (n, order, *shape)
+            The transforms, numbered as for `act`.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from hkm.layers import Group
+        >>> Group("reverse").orbit(np.array([[1, 2, 3]])).tolist()
+        [[[1, 2, 3], [3, 2, 1]]]
+        """
         return np.stack([self.act(batch, element) for element in range(self.order(batch.shape[1:]))], axis=1)
 
 

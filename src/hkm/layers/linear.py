@@ -81,12 +81,40 @@ class Templated(Layer):
 
 @value
 class Conv(Windowed, Templated):
-    """Dot products of every patch with `width` templates, plus a bias for each.
+    """A convolution: the dot products of every patch with `width` templates, plus a bias for each.
 
-    `templates` is "gaussian" (entries of deviation w_std / sqrt(fan_in)), "data" (patches of the training input)
-    or "kmeans" (their cluster centres), both at norm `w_std`, or an array (width, *size, channels), used unscaled.
-    Biases are `bias` if given, else Gaussian with deviation `b_std`. `padding` is "same", "valid", "circular",
-    "reflect" or a number of zero cells on each side.
+    It takes signals (length, channels) or images (height, width, channels).
+
+    Parameters
+    ----------
+    size : int or tuple of int
+        The window's side, or one side for each axis of the positions.
+    stride : int or tuple of int, default=1
+        How far the window moves at a step.
+    padding : {"same", "valid", "circular", "reflect"}, int or tuple of int, default="same"
+        What lies beyond the edges: enough zeros to give ceil(length / stride) outputs, nothing, the opposite edge, a
+        mirror image, or this many zeros on each side. An odd cell goes at the high end.
+    dilation : int or tuple of int, default=1
+        The distance between the cells that a window reads.
+    w_std : float, default=1.0
+        The scale of drawn templates. Gaussian entries have the standard deviation w_std / sqrt(fan_in), where fan_in is
+        the number of entries in a template; templates from data have the norm `w_std`.
+    b_std : float, default=0.0
+        The standard deviation of the Gaussian biases. 0 means no bias.
+    width : int, optional
+        The number of templates, and so of output channels. By default it is the `width` of the reading, such as that of
+        `NetworkFeatures`.
+    templates : {"gaussian", "data", "kmeans"} or array of shape (width, *size, channels), default="gaussian"
+        Independent normal numbers, patches of the training input, their cluster centres, or given weights, which are
+        used unscaled. Only "gaussian" has an exact kernel.
+    bias : array of shape (width,), optional
+        Given biases, in place of Gaussian ones.
+
+    Examples
+    --------
+    >>> from hkm.layers import Conv, Network
+    >>> Network([Conv(3, stride=2, width=16)]).output_shape((8, 8, 3))
+    (4, 4, 16)
     """
 
     size: Size
@@ -110,7 +138,32 @@ class Conv(Windowed, Templated):
 
 @value
 class Dense(Templated):
-    """Dot products of the channels at each position with `width` templates. Arguments are as for `Conv`."""
+    """A fully connected layer: the dot products of the channels with `width` templates, plus a bias for each.
+
+    On signals and images it acts at each position, as a convolution of size 1 does.
+
+    Parameters
+    ----------
+    w_std : float, default=1.0
+        The scale of drawn templates. Gaussian entries have the standard deviation w_std / sqrt(fan_in), where fan_in is
+        the number of entries in a template; templates from data have the norm `w_std`.
+    b_std : float, default=0.0
+        The standard deviation of the Gaussian biases. 0 means no bias.
+    width : int, optional
+        The number of templates, and so of output channels. By default it is the `width` of the reading, such as that of
+        `NetworkFeatures`.
+    templates : {"gaussian", "data", "kmeans"} or array of shape (width, channels), default="gaussian"
+        Independent normal numbers, channel vectors of the training input, their cluster centres, or given weights,
+        which are used unscaled. Only "gaussian" has an exact kernel.
+    bias : array of shape (width,), optional
+        Given biases, in place of Gaussian ones.
+
+    Examples
+    --------
+    >>> from hkm.layers import Dense, Network
+    >>> Network([Dense(width=10)]).output_shape((8, 8, 3))
+    (8, 8, 10)
+    """
 
     _: KW_ONLY
     w_std: float = 1.0
@@ -130,10 +183,38 @@ class Dense(Templated):
 class PatchNorm(Windowed):
     """Put the normalised patch around each position into its channels, for a `Dense` layer to match.
 
-    A patch p becomes z = (p - mean) @ matrix and then z / (|z|^2 + floor)^(power / 2). Unless they are given,
-    `mean` and `matrix` are fitted: `center` takes each patch's own mean away, and `whiten` is the share of the
-    mean eigenvalue that ZCA whitening adds to all (None for no whitening). The matrix is scaled so that |z|^2
-    averages 1, and is averaged over the network's group so that it commutes with it.
+    A patch p of d numbers becomes z = (p - mean) @ matrix and then z / (|z|^2 + floor)^(power / 2). A fitted matrix
+    is scaled so that |z|^2 averages 1, and is averaged over the network's group so that it commutes with it.
+
+    Parameters
+    ----------
+    size : int or tuple of int
+        The window's side, or one side for each axis of the positions.
+    stride : int or tuple of int, default=1
+        How far the window moves at a step.
+    padding : {"same", "valid", "circular", "reflect"}, int or tuple of int, default="reflect"
+        What lies beyond the edges: enough zeros to give ceil(length / stride) outputs, nothing, the opposite edge, a
+        mirror image, or this many zeros on each side. An odd cell goes at the high end.
+    dilation : int or tuple of int, default=1
+        The distance between the cells that a window reads.
+    center : bool, default=True
+        Whether the fitted matrix takes each patch's own mean away.
+    whiten : float or None, default=0.01
+        The share of the mean eigenvalue that ZCA whitening adds to all eigenvalues. None means no whitening.
+    power : float, default=0.5
+        The power of its norm by which a patch is divided: 0 keeps all of its contrast, and 1 none.
+    floor : float, default=0.01
+        Above 0. It keeps the noise in nearly blank patches from being amplified.
+    mean : array of shape (d,), optional
+        The mean patch. It is fitted unless it is given, together with `matrix`.
+    matrix : array of shape (d, d), optional
+        The whitening matrix. If it is given, `center` and `whiten` have no effect.
+
+    Examples
+    --------
+    >>> from hkm.layers import Network, PatchNorm
+    >>> Network([PatchNorm(3)]).output_shape((8, 8, 3))
+    (8, 8, 27)
     """
 
     size: Size

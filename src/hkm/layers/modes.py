@@ -12,9 +12,22 @@ from hkm.runtime.values import Value, value
 
 @value
 class Softmax(Value):
-    """The Lehmer mean sum r^n / sum r^(n-1) of numbers that are not negative: their mean at n = 1, then up to the max.
+    """Pooling by the Lehmer mean, sum r^n / sum r^(n-1), of numbers r that are not negative.
 
-    `printed=True` gives sum s^n / sum (1 + s)^(n-1), eq. 4 of Anselmi et al. (2015), which does not tend to the max.
+    It is a `mode` of a pooling layer. The softmax function of a classifier is the layer `Probabilities`.
+
+    Parameters
+    ----------
+    n : float
+        The power, at least 1. At 1 the result is the mean, and it tends to the max as n grows.
+    printed : bool, default=False
+        Whether to use sum r^n / sum (1 + r)^(n-1), eq. 4 of Anselmi et al. (2015), which does not tend to the max.
+
+    Examples
+    --------
+    >>> from hkm.layers import Pool, Softmax
+    >>> Pool(2, mode=Softmax(3))
+    Pool(2, mode=Softmax(3.0))
     """
 
     n: float
@@ -38,7 +51,19 @@ class Softmax(Value):
 
 @value
 class Mex(Value):
-    """log(mean exp(xi c)) / xi: the min, the mean and the max at xi = -inf, 0 and inf."""
+    """Pooling by log(mean exp(xi c)) / xi of the numbers c. It is a `mode` of a pooling layer.
+
+    Parameters
+    ----------
+    xi : float
+        The inverse temperature. -inf, 0 and inf give the min, the mean and the max.
+
+    Examples
+    --------
+    >>> from hkm.layers import GlobalPool, Mex
+    >>> GlobalPool(mode=Mex(2))
+    GlobalPool(mode=Mex(2.0))
+    """
 
     xi: float
 

@@ -19,14 +19,27 @@ _LINE = 180  # characters up to which a branch is printed on one line
 
 @value
 class Network(Value):
-    """Layers in order. With a `group`, the output is the mean over all transforms of the input.
+    """Layers in order, as a frozen value that prints, compares, slices and goes through JSON.
 
-    With `spread`, the standard deviation over those transforms follows the mean, doubling the channels. It is as
-    invariant, and keeps what the mean forgets: how far the input is from being symmetric.
+    `hkm.NetworkFeatures` reads it as finite features, `hkm.kernels.NetworkKernel` as an exact kernel, and
+    `hkm.torch.to_module` as a trainable module. There is no implicit last layer.
 
-    >>> from hkm.layers import Conv, GlobalPool, Relu
-    >>> Network([Conv(3), Relu(), GlobalPool()], group="d4").shapes((8, 8, 3), width=16)
-    [(8, 8, 16), (8, 8, 16), (16,)]
+    Parameters
+    ----------
+    layers : sequence of layers
+        Layers from `hkm.layers`, from the input on.
+    group : str or Group, optional
+        If given, the output is the mean over all transforms of the input, and so is invariant to them.
+    spread : bool, default=False
+        Whether the standard deviation over those transforms follows the mean, doubling the channels. It is as
+        invariant, and keeps what the mean forgets: how far the input is from being symmetric.
+
+    Examples
+    --------
+    >>> from hkm.layers import Conv, GlobalPool, Network, Relu
+    >>> network = Network([Conv(3), Relu(), GlobalPool()], group="d4")
+    >>> network[:2]
+    Network([Conv(3), Relu()], group='d4')
     """
 
     layers: Sequence[Layer]
@@ -70,7 +83,26 @@ class Network(Value):
         return "" if self.group is None else f", group={self.group!r}" + ", spread=True" * self.spread
 
     def shapes(self, input_shape: Sequence[int], *, width: int = DEFAULT_WIDTH) -> list[Shape]:
-        """The output shape of each layer, for one item; `width` is for layers with none of their own."""
+        """The output shape of each layer, for one item.
+
+        Parameters
+        ----------
+        input_shape : sequence of int
+            The shape of one item: (d,), (length, channels) or (height, width, channels).
+        width : int, default=256
+            The width of layers that have none of their own.
+
+        Returns
+        -------
+        list of tuple of int
+            A shape for each layer, with its channels last.
+
+        Examples
+        --------
+        >>> from hkm.layers import Conv, GlobalPool, Network, Relu
+        >>> Network([Conv(3), Relu(), GlobalPool()]).shapes((8, 8, 3), width=16)
+        [(8, 8, 16), (8, 8, 16), (16,)]
+        """
         shape, shapes = check_shape(input_shape), []
         check_count("width", width)
         if self.group is not None:
@@ -84,7 +116,26 @@ class Network(Value):
         return shapes
 
     def output_shape(self, input_shape: Sequence[int], *, width: int = DEFAULT_WIDTH) -> Shape:
-        """The shape of the whole network's output, for one item."""
+        """The shape of the whole network's output, for one item.
+
+        Parameters
+        ----------
+        input_shape : sequence of int
+            The shape of one item: (d,), (length, channels) or (height, width, channels).
+        width : int, default=256
+            The width of layers that have none of their own.
+
+        Returns
+        -------
+        tuple of int
+            The last layer's shape, with twice the channels if the network has `spread`.
+
+        Examples
+        --------
+        >>> from hkm.layers import Conv, Network
+        >>> Network([Conv(3)], group="flip", spread=True).output_shape((8, 8, 3), width=16)
+        (8, 8, 32)
+        """
         *positions, channels = [check_shape(input_shape), *self.shapes(input_shape, width=width)][-1]
         return (*positions, 2 * channels if self.spread else channels)
 
@@ -113,12 +164,42 @@ class Network(Value):
         return check_shape((*item, 1) if axes == 2 else item)
 
     def to_json(self) -> str:
-        """The network as JSON text, with any given templates written out."""
+        """The network as JSON text, with any given templates written out.
+
+        Returns
+        -------
+        str
+            Text that `from_json` and ``hkm gram --network`` read.
+
+        Examples
+        --------
+        >>> from hkm.layers import Dense, Network, Relu
+        >>> network = Network([Dense(), Relu()])
+        >>> Network.from_json(network.to_json()) == network
+        True
+        """
         return json.dumps(encode(self), allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str) -> "Network":
-        """The inverse of `to_json`. Arguments that have defaults may be left out."""
+        """Read a network from JSON: the inverse of `to_json`.
+
+        Parameters
+        ----------
+        text : str
+            An object with "layers", each of which has a "type". Arguments that have defaults may be left out.
+
+        Returns
+        -------
+        Network
+            The network that the text describes.
+
+        Examples
+        --------
+        >>> from hkm.layers import Network
+        >>> Network.from_json('{"layers": [{"type": "Conv", "size": 3}, {"type": "Relu"}]}')
+        Network([Conv(3), Relu()])
+        """
         try:
             tree = json.loads(text)
         except (ValueError, RecursionError) as error:

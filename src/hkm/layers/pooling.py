@@ -46,9 +46,27 @@ class BoxPooling(Pooling):
 
 @value
 class Pool(BoxPooling):
-    """Pool each channel over a window, which moves by `stride` (by default its size).
+    """Pool each channel over a sliding window.
 
-    With `count_padding`, padding zeros count in a mean, a soft-max and Mex. A max never sees them.
+    Parameters
+    ----------
+    size : int or tuple of int
+        The window's side, or one side for each axis of the positions.
+    stride : int or tuple of int, optional
+        How far the window moves at a step. By default it is `size`, so that windows do not overlap.
+    padding : {"same", "valid", "circular", "reflect"}, int or tuple of int, default="valid"
+        What lies beyond the edges: enough zeros to give ceil(length / stride) outputs, nothing, the opposite edge, a
+        mirror image, or this many zeros on each side. An odd cell goes at the high end.
+    mode : {"mean", "sum", "max"}, Softmax or Mex, default="mean"
+        How a window's numbers become one. Only "mean" and "sum" have an exact kernel.
+    count_padding : bool, default=True
+        Whether padding zeros count in a mean, `Softmax` and `Mex`. A max never sees them.
+
+    Examples
+    --------
+    >>> from hkm.layers import Network, Pool
+    >>> Network([Pool(2, mode="max")]).output_shape((8, 8, 3))
+    (4, 4, 3)
     """
 
     size: Size
@@ -80,7 +98,19 @@ class Pool(BoxPooling):
 
 @value
 class GlobalPool(BoxPooling):
-    """Pool each channel over all positions, leaving a vector."""
+    """Pool each channel over all positions, leaving a vector.
+
+    Parameters
+    ----------
+    mode : {"mean", "sum", "max"}, Softmax or Mex, default="mean"
+        How a channel's numbers become one. Only "mean" and "sum" have an exact kernel.
+
+    Examples
+    --------
+    >>> from hkm.layers import GlobalPool, Network
+    >>> Network([GlobalPool()]).output_shape((8, 8, 3))
+    (3,)
+    """
 
     _: KW_ONLY
     mode: Mode = "mean"
@@ -98,9 +128,20 @@ class GlobalPool(BoxPooling):
 
 @value
 class SmoothPool(Pooling):
-    """Average onto a grid of `cells` per axis, whatever the input's size, with Gaussian weights.
+    """Average each channel onto a fixed grid, whatever the input's size, with Gaussian weights.
 
-    `sigma` is in units of a cell. At 0 each cell averages the positions that it touches, all alike.
+    Parameters
+    ----------
+    cells : int or tuple of int
+        The grid's side, or one side for each axis of the positions.
+    sigma : float, default=0.5
+        The weights' standard deviation, in cells. At 0 each cell averages the positions that it touches, all alike.
+
+    Examples
+    --------
+    >>> from hkm.layers import Network, SmoothPool
+    >>> Network([SmoothPool(2)]).output_shape((9, 14, 3))
+    (2, 2, 3)
     """
 
     cells: Size
@@ -132,9 +173,18 @@ class SmoothPool(Pooling):
 
 @value
 class Flatten(PlainLayer):
-    """Lay all positions and channels out as one vector, with the channels varying fastest.
+    """Lay all positions and channels out as one vector.
 
-    With `channels_first` the positions vary fastest, as in PyTorch.
+    Parameters
+    ----------
+    channels_first : bool, default=False
+        Whether the positions vary fastest, as in PyTorch. By default the channels do.
+
+    Examples
+    --------
+    >>> from hkm.layers import Flatten, Network
+    >>> Network([Flatten()]).output_shape((8, 8, 3))
+    (192,)
     """
 
     _: KW_ONLY

@@ -16,12 +16,35 @@ NORMS = ("scalar", "diagonal", "full")
 
 @value
 class Radial(Windowed):
-    """exp(-|W (p - t)|^2) for every patch p and each of `width` centres t. With `size` 1 it also takes vectors.
+    """Gaussian units, exp(-|W (p - t)|^2), for every patch p and each of `width` centres t: a HyperBF module.
 
-    `centers` is "data", "kmeans" or an array (width, *size, channels). `norm` is W: a number, a vector for its
-    diagonal, or a matrix (rank, numbers in a patch). "scalar", "diagonal" and "full" name the form that training may
-    then change, and start from the multiple of the identity that puts the median distance between patches
-    and centres at 1. Other arguments are as for `Conv`.
+    With `size` 1 it also takes vectors.
+
+    Parameters
+    ----------
+    size : int or tuple of int
+        The window's side, or one side for each axis of the positions.
+    stride : int or tuple of int, default=1
+        How far the window moves at a step.
+    padding : {"same", "valid", "circular", "reflect"}, int or tuple of int, default="same"
+        What lies beyond the edges: enough zeros to give ceil(length / stride) outputs, nothing, the opposite edge, a
+        mirror image, or this many zeros on each side. An odd cell goes at the high end.
+    dilation : int or tuple of int, default=1
+        The distance between the cells that a window reads.
+    width : int, optional
+        The number of centres, and so of output channels. By default it is the `width` of the reading.
+    centers : {"data", "kmeans"} or array of shape (width, *size, channels), default="data"
+        Patches of the training input, their cluster centres, or given centres.
+    norm : {"scalar", "diagonal", "full"}, float or array, default="scalar"
+        W: a number, a vector for its diagonal, or a matrix (rank, numbers in a patch). A name gives the form that
+        training may change, starting from the multiple of the identity that puts the median distance between patches
+        and centres at 1.
+
+    Examples
+    --------
+    >>> from hkm.layers import Network, Radial
+    >>> Network([Radial(3, width=20)]).output_shape((8, 8, 3))
+    (8, 8, 20)
     """
 
     size: Size

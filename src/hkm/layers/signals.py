@@ -11,7 +11,20 @@ from hkm.runtime.values import value
 
 @value
 class Difference(PlainLayer):
-    """x[t + 1] - x[t] in each channel: one position fewer, unless `padding` is "circular"."""
+    """The first difference of a signal, x[t + 1] - x[t], in each channel.
+
+    Parameters
+    ----------
+    padding : {"valid", "circular"}, default="valid"
+        "valid" gives one position fewer. With "circular" the first sample follows the last.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import Difference
+    >>> Difference()(np.array([[[1.0], [4.0], [9.0]]])).ravel()
+    array([3., 5.])
+    """
 
     _: KW_ONLY
     padding: str = "valid"

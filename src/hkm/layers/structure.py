@@ -14,10 +14,25 @@ from hkm.runtime.values import value
 
 @value
 class HW(Layer):
-    """The Hubel-Wiesel module pool_g activation(<x, g t> + b): each template t with its orbit, and one bias b.
+    """The Hubel-Wiesel module, pool_g activation(<x, g t> + b): each template t with its orbit, and one bias b.
 
-    With `Dense` it comes first, sees the whole input and gives an invariant vector. With `Conv` the group acts on
-    the window, and the maps that come out turn with the image.
+    Parameters
+    ----------
+    linear : Conv or Dense
+        The templates and biases. With `Dense` the module comes first, sees the whole input and gives an invariant
+        vector. With `Conv` the group acts on the window, and the maps that come out turn with the image.
+    activation : activation layer
+        A function of each number, such as `Relu()`.
+    group : str or Group
+        The transforms g of each template.
+    pool : {"mean", "sum", "max"}, Softmax or Mex, default="mean"
+        How the responses over an orbit become one. Only "mean" and "sum" have an exact kernel.
+
+    Examples
+    --------
+    >>> from hkm.layers import HW, Dense, Network, Relu
+    >>> Network([HW(Dense(width=32), Relu(), "d4")]).output_shape((8, 8, 3))
+    (32,)
     """
 
     linear: Conv | Dense
@@ -64,7 +79,22 @@ class Branching(Layer):
 
 @value
 class Add(Branching):
-    """The sum of the branches' outputs."""
+    """The sum of the outputs of several branches, which must have one shape.
+
+    Parameters
+    ----------
+    *given : list of layers
+        The branches, which all get the same input. An empty list is the identity.
+    branches : sequence of lists of layers, default=()
+        Further branches. The attribute of this name holds all of them.
+
+    Examples
+    --------
+    >>> from hkm.layers import Add, Conv, Network, Relu
+    >>> residual_block = Add([Relu(), Conv(3)], [])
+    >>> Network([Conv(3), residual_block]).output_shape((8, 8, 3), width=16)
+    (8, 8, 16)
+    """
 
     branches: tuple[tuple[Layer, ...], ...]
 
@@ -80,7 +110,23 @@ class Add(Branching):
 
 @value
 class Concat(Branching):
-    """The branches' channels side by side, so that each weighs by its share of the width."""
+    """The channels of several branches side by side. The branches must keep the same positions.
+
+    In an exact kernel each branch weighs by its share of the channels.
+
+    Parameters
+    ----------
+    *given : list of layers
+        The branches, which all get the same input. An empty list is the identity.
+    branches : sequence of lists of layers, default=()
+        Further branches. The attribute of this name holds all of them.
+
+    Examples
+    --------
+    >>> from hkm.layers import Concat, Conv, Network
+    >>> Network([Concat([Conv(1, width=4)], [Conv(3, width=8)])]).output_shape((8, 8, 3))
+    (8, 8, 12)
+    """
 
     branches: tuple[tuple[Layer, ...], ...]
 
