@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 import hkm
-from hkm.auto.image.intake import Images, fit_intake
+from hkm.auto.image.intake import fit_intake
+from hkm.data.images import Images
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
 GREY = RGB[..., 0]

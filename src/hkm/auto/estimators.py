@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,6 +16,9 @@ from hkm.auto.series.recipe import fit_series
 from hkm.auto.table.recipe import fit_table
 from hkm.auto.trust.duplicates import regrouped
 from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
+from hkm.data.batches import as_batch, is_frame
+from hkm.data.channels import IMAGE_AXES, SERIES_AXES, channels_last
+from hkm.data.images import LazyImages
 from hkm.data.labels import check_weights, seed_of
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
@@ -26,7 +28,7 @@ from hkm.machines.task import Task
 from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
-from hkm.runtime.on_disk import OnDisk, in_parts, on_disk, read_whole
+from hkm.runtime.on_disk import in_parts, read_whole
 
 KINDS = ("image", "series", "table")
 
@@ -63,7 +65,7 @@ class _Automatic(TransformerMixin):
     def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, like: Any) -> None:
         kind = check_choice("kind", self.kind, ("auto", *KINDS))
         settings = self._settings(like)
-        X = _as_batch(X)
+        X = as_batch(X)
         if like is not None and kind not in ("auto", like.kind_):
             raise InputError(f"like= is a model for kind={like.kind_!r}, but this one has kind={kind!r}.")
         self.kind_ = like.kind_ if like is not None else _kind_of(X, self.channels_first) if kind == "auto" else kind
@@ -81,10 +83,10 @@ class _Automatic(TransformerMixin):
             model, task = _fit_network(recipe, X, task, settings, self.keep_examples)
         self.model_, self.n_examples_ = model, len(task)
         self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
-        self.example_names_ = tuple(X.names) if hasattr(X, "load") and self.keep_examples else None
+        self.example_names_ = tuple(X.names) if isinstance(X, LazyImages) and self.keep_examples else None
         for name in ("n_features_in_", "feature_names_in_", "reading_"):
             self.__dict__.pop(name, None)
-        if self.kind_ == "image" and getattr(X, "reading", None) is not None:  # later files are read as these were
+        if isinstance(X, LazyImages) and X.reading is not None:  # later files are read as these were
             self.reading_ = replace(X.reading, classify=task.classify)
         if self.kind_ == "table":
             self.n_features_in_ = model.n_features_in
@@ -111,18 +113,13 @@ class _Automatic(TransformerMixin):
 
     def _channels_last(self, X: Any) -> Any:
         """Arrays that have a channel axis, with it moved to the end. Files are read that way already."""
-        if not self.channels_first or self.kind_ == "table" or hasattr(X, "load"):
+        if not self.channels_first or self.kind_ == "table":
             return X
-        axes = 3 if self.kind_ == "image" else 2
-        if isinstance(X, list | tuple) or X.dtype == object:
-            return [np.moveaxis(np.asarray(item), 0, -1) if np.ndim(item) == axes else item for item in X]
-        if X.ndim != axes + 1:
-            return X
-        return X.channels_last() if isinstance(X, OnDisk) else np.moveaxis(X, 1, -1)
+        return channels_last(X, IMAGE_AXES if self.kind_ == "image" else SERIES_AXES)
 
     def _inputs(self, X: Any, *, lazy: bool = False) -> Any:
         check_is_fitted(self, "model_")
-        X = self._channels_last(_as_batch(X))
+        X = self._channels_last(as_batch(X))
         return read_whole(X) if self.kind_ == "table" and not lazy else X
 
     def _in_parts(self, method: str, X: Any) -> np.ndarray:
@@ -280,29 +277,10 @@ def _fit_network(
     return replace(model, head=head, choices=choices), tried
 
 
-def _as_batch(X: Any) -> Any:
-    """`X` as something with a length: an array, a list, a data frame or files."""
-    if sparse.issparse(X):
-        raise InputError("Sparse input is not supported. Pass X.toarray().")
-    if isinstance(X, str) or hasattr(X, "__fspath__"):
-        raise InputError(f"X is a path. Open it first: data = hkm.read({str(X)!r}), then pass data.X.")
-    if hasattr(X, "named_by") and not hasattr(X, "columns"):
-        raise InputError("X is a result of hkm.read. Unpack it: X, y = hkm.read(path).")
-    if hasattr(X, "load") and not hasattr(X, "names") and not hasattr(X, "columns"):  # xarray's, or Pillow's
-        X = np.asarray(X)
-    if isinstance(X, list | tuple) or hasattr(X, "load") or hasattr(X, "columns"):
-        return X
-    X = on_disk(X)
-    X = X if isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "iloc") else np.asarray(X)
-    if X.ndim == 0:
-        raise InputError(f"X must hold one item per example; got {X!r:.80}.")
-    return X
-
-
 def _kind_of(X: Any, channels_first: bool) -> str:
-    if hasattr(X, "load"):
+    if isinstance(X, LazyImages):
         return "image"
-    if hasattr(X, "columns") or not len(X):
+    if is_frame(X) or not len(X):
         return "table"
     listed = isinstance(X, list | tuple) or (X.ndim == 1 and X.dtype == object)
     item = np.shape(X[0]) if listed else X.shape[1:]

@@ -164,13 +164,16 @@ def in_batches(
     model: Any, data: "Data", work: Callable[[Any], Any], label: str, *, result_bytes: int = 0
 ) -> Iterator[Iterator[Any]]:
     """Yield `work(X)` for one batch of the inputs after another, so that each result can be written and forgotten."""
-    from hkm.runtime.on_disk import Unreadable, on_disk
+    import numpy as np
+
+    from hkm.data.images import LazyImages
+    from hkm.runtime.on_disk import OnDisk, Unreadable, on_disk
     from hkm.runtime.progress import stage
     from hkm.runtime.source import take
     from hkm.runtime.tiles import rows_per_tile, spans
 
     X = on_disk(data.X)
-    item_bytes = 4 * prod(X.shape[1:]) if hasattr(X, "dtype") else 0
+    item_bytes = 4 * prod(X.shape[1:]) if isinstance(X, np.ndarray | OnDisk) else 0
     size = rows_per_tile(item_bytes + result_bytes, ideal_bytes=inf, most=_BATCH_ROWS[data.kind])
 
     def results(advance: Callable[[float], None]) -> Iterator[Any]:
@@ -179,7 +182,7 @@ def in_batches(
                 with inputs_for(model, replace(data, X=take(X, span))) as batch:
                     result = work(batch)
             except InputError as error:
-                if not span.start or hasattr(X, "load") or isinstance(error, Unreadable):
+                if not span.start or isinstance(X, LazyImages) or isinstance(error, Unreadable):
                     raise
                 raise InputError(f"Counting from item {span.start:,}: {error}") from None
             advance(span.stop - span.start)
@@ -205,10 +208,11 @@ def inputs_for(model: Any, data: "Data") -> Iterator[Any]:
 def _plain_array(model: Any, X: Any) -> Any:
     import numpy as np
 
+    from hkm.data.batches import is_frame
     from hkm.data.names import find_columns
 
     names = getattr(model, "feature_names_in_", None)
-    if names is not None and hasattr(X, "columns"):
+    if names is not None and is_frame(X):
         return X.iloc[:, find_columns(list(names), list(X.columns), "The table")].set_axis(names, axis=1)
     array = np.asarray(X)
     return array.reshape(len(array), -1) if array[0].size == getattr(model, "n_features_in_", None) else array

@@ -8,7 +8,7 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from hkm.runtime.on_disk import OnDisk, on_disk, read_whole
-from hkm.runtime.source import Mapped, Source
+from hkm.runtime.source import Lazy, Mapped, Source
 
 _FLOATS = (np.float64, np.float32)
 
@@ -21,7 +21,7 @@ def check_items(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) ->
 def check_source(estimator: Any, X: Any, *, reset: bool, dtype: Any = _FLOATS) -> Source:
     """Like `check_items`, but files and arrays on disk stay there, and are checked as they are read."""
     X = on_disk(X)
-    if not isinstance(X, OnDisk) and not (hasattr(X, "load") and len(getattr(X, "shape", ())) > 1):
+    if not isinstance(X, Lazy) or (len(X.shape) == 1 and not isinstance(X, OnDisk)):
         return check_items(estimator, X, reset=reset, dtype=dtype)
     check_items(estimator, X[:1], reset=reset, dtype=dtype)
     return Mapped(partial(check_array, allow_nd=True, dtype=dtype), X, tuple(X.shape[1:]))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from hkm.data.batches import Dataset
 from hkm.io.table.files import TableFormat, TableOptions
 from hkm.runtime.codec import stored
 
@@ -39,7 +40,7 @@ class Reading:
 
 
 @dataclass(frozen=True, eq=False)
-class Data:
+class Data(Dataset):
     """Inputs `X` and labels `y`, which is None if the files have none. It unpacks as `X, y`.
 
     `names` tells each item's file, row or id, and `named_by` which of those. Windows have their recording's number

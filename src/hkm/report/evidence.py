@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hkm.auto.image.intake import Images
+from hkm.data.images import Images
 from hkm.report.density import figure_format
 from hkm.report.pictures import displayed
 from hkm.runtime.atomic import replacing

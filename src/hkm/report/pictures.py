@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from hkm.auto.image.intake import Images
+from hkm.data.images import Images
 from hkm.layers import Conv, Dense, PatchNorm
 from hkm.layers.structure import walk
 from hkm.report.charts import BLUE, data_address

@@ -16,6 +16,7 @@ import numpy as np
 
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import check_room, current
+from hkm.runtime.source import Lazy
 from hkm.runtime.tiles import rows_per_tile, spans
 
 Method = TypeVar("Method", bound=Callable[..., np.ndarray])
@@ -32,7 +33,8 @@ class Unreadable(InputError):
 def on_disk(X: Any) -> Any:
     """`X` as an `OnDisk` if it is a file's memory map or a chunked array of numbers, else as it is."""
     mapped = isinstance(X, np.memmap) and X.mode != "c" and _mapping(X) is not None  # "c" may differ from its file
-    chunked = hasattr(X, "chunks") and isinstance(getattr(X, "dtype", None), np.dtype) and not hasattr(X, "dims")
+    chunked = hasattr(X, "chunks") and isinstance(getattr(X, "dtype", None), np.dtype)
+    chunked = chunked and not hasattr(type(X), "dims") and not hasattr(type(X), "iloc")  # xarray and pandas
     if not (mapped or chunked) or not X.shape or X.dtype.kind not in "biuf":
         return X
     return OnDisk(X if np.isfinite(X.shape).all() else X.compute_chunk_sizes())
@@ -65,10 +67,10 @@ def read_whole(X: Any) -> Any:
 
 
 def _is_unread(X: Any) -> bool:
-    return (isinstance(X, OnDisk) or hasattr(X, "load")) and len(getattr(X, "shape", ())) > 1 and len(X) > 0
+    return isinstance(X, Lazy) and len(X.shape) > 1 and len(X) > 0
 
 
-class OnDisk:
+class OnDisk(Lazy):
     """Indexing by a number, a slice or an array of indices gives an array in memory.
 
     `axes` reorders the array's, and may add one of length 1.

@@ -1,5 +1,6 @@
 """Data that is read a tile at a time."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -17,6 +18,21 @@ class Source(Protocol):
 
     def __getitem__(self, rows: Any, /) -> np.ndarray:
         """The items at a slice or at an array of indices."""
+
+
+class Lazy(ABC):
+    """Items that stay in their files until they are indexed. `np.asarray` reads them all."""
+
+    shape: tuple[int, ...]  # (n,) alone if the items differ in shape
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def __getitem__(self, rows: Any, /) -> Any: ...
+
+    @abstractmethod
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +56,7 @@ class Mapped:
 
 def take(items: Any, rows: slice | np.ndarray) -> Any:
     """`items[rows]` for a slice or an array of indices, also where `items` is a list or a data frame."""
-    if hasattr(items, "iloc"):
+    if hasattr(type(items), "iloc"):
         return items.iloc[rows]
     if isinstance(items, list | tuple) and not isinstance(rows, slice):
         return [items[row] for row in rows]

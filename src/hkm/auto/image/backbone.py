@@ -11,11 +11,12 @@ import numpy as np
 
 from hkm.auto.head import PROBE_ROWS, Head, fit_head, probe, sample_rows
 from hkm.auto.image.backbone_features import Backbone, open_backbone
-from hkm.auto.image.intake import ImageIntake, Images, resize
+from hkm.auto.image.intake import ImageIntake, resize
 from hkm.auto.image.recipe import ImageModel, fit_images
 from hkm.auto.network_model import NetworkModel
 from hkm.auto.recipe import Settings
 from hkm.auto.scaler import Scaler
+from hkm.data.images import Images
 from hkm.features.plan import Plan, plan
 from hkm.layers import Group, Network
 from hkm.layers.groups import as_group

@@ -9,10 +9,11 @@ import numpy as np
 
 from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.image.blocks import design, patch_sizes
-from hkm.auto.image.intake import MAX_BANDS, ImageIntake, Images, fit_intake
+from hkm.auto.image.intake import ImageIntake, fit_intake
 from hkm.auto.image.search import GRIDS, Search, Size
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
+from hkm.data.images import MAX_BANDS, Images
 from hkm.features.fitting import fit_network
 from hkm.features.orbits import turns_axes
 from hkm.features.plan import Plan, plan

@@ -12,8 +12,9 @@ from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.recipe import Settings
 from hkm.auto.series.blocks import VIEWS, Designer
 from hkm.auto.series.features import SeriesFeatures, resampled
-from hkm.auto.series.intake import Batch, Inputs, Series, SeriesIntake, fit_intake
+from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
 from hkm.auto.series.search import FACTORS, Search, gain
+from hkm.data.series import Series
 from hkm.features.fitting import fit_network
 from hkm.layers import Group, Network
 from hkm.layers.base import DEFAULT_WIDTH

@@ -8,8 +8,9 @@ from scipy import fft
 from sklearn.neighbors import NearestNeighbors
 
 from hkm.auto.copies import with_copies_grouped
-from hkm.auto.image.intake import ImageIntake, Images, resize
+from hkm.auto.image.intake import ImageIntake, resize
 from hkm.auto.network_model import NetworkModel
+from hkm.data.images import Images
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.tiles import map_tiles, spans

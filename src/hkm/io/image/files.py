@@ -1,7 +1,7 @@
 """Image files as one lazy sequence."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hkm.data.bands import filled, full_scale, opaque, upright
+from hkm.data.images import LazyImages
 from hkm.io.data import Request
 from hkm.io.image.formats import Header, opened
 from hkm.runtime.errors import InputError
@@ -47,7 +48,7 @@ class ImageFile:
         return np.ascontiguousarray(upright(filled(pixels, header.nodata, self.path), header.orientation))
 
 
-class ImageFiles:
+class ImageFiles(LazyImages):
     """Images that are decoded when asked for, from any thread. `X[i]` is one (height, width, bands) array."""
 
     def __init__(self, files: Sequence[ImageFile], reading: Any = None) -> None:
@@ -80,9 +81,6 @@ class ImageFiles:
 
     def __len__(self) -> int:
         return len(self._files)
-
-    def __iter__(self) -> Iterator[np.ndarray]:
-        return map(self.load, range(len(self)))
 
     def __getitem__(self, rows: Any) -> Any:
         return self.load(int(rows)) if isinstance(rows, Integral) else ImageFiles(self._files[rows], self.reading)
