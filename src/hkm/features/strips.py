@@ -18,8 +18,18 @@ from hkm.layers.linear import Templated
 from hkm.layers.windows import Axis
 from hkm.runtime.gemm import aligned
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import inlined, maximum, where_above
-from hkm.runtime.slots import SLOT_BYTES, add_product, get, lanes, onward, put, splat
+from hkm.runtime.simd import (
+    SLOT_BYTES,
+    add_product,
+    get,
+    inlined,
+    maximum,
+    onward,
+    put,
+    slot_lanes,
+    slot_splat,
+    where_above,
+)
 
 _PAIRS = {3: (1.5, 1 / 1.5), 5: (2.0, 0.5, 1.0)}  # by the window's height; reciprocals round least
 _HIGH = 4
@@ -159,16 +169,16 @@ def _multiply(cells: Any, line: int, starts: Any, weights: Any, points: int, dep
     """Six strips by one panel, into the slots (point, strip, 2). BLAS is too slow to start for so short a product."""
     i0, i1, i2, i3, i4, i5 = starts[0], starts[1], starts[2], starts[3], starts[4], starts[5]
     for point in range(points):
-        s0 = s1 = s2 = s3 = s4 = s5 = (splat(products, 0), splat(products, 0))
+        s0 = s1 = s2 = s3 = s4 = s5 = (slot_splat(products, 0), slot_splat(products, 0))
         own = onward(weights, 2 * point * depth)
         for tap in range(depth):
             a, b, at = get(own, 2 * tap), get(own, 2 * tap + 1), point * line + tap
-            s0 = _add(s0, splat(own, cells[np.uintp(i0 + at)]), a, b)
-            s1 = _add(s1, splat(own, cells[np.uintp(i1 + at)]), a, b)
-            s2 = _add(s2, splat(own, cells[np.uintp(i2 + at)]), a, b)
-            s3 = _add(s3, splat(own, cells[np.uintp(i3 + at)]), a, b)
-            s4 = _add(s4, splat(own, cells[np.uintp(i4 + at)]), a, b)
-            s5 = _add(s5, splat(own, cells[np.uintp(i5 + at)]), a, b)
+            s0 = _add(s0, slot_splat(own, cells[np.uintp(i0 + at)]), a, b)
+            s1 = _add(s1, slot_splat(own, cells[np.uintp(i1 + at)]), a, b)
+            s2 = _add(s2, slot_splat(own, cells[np.uintp(i2 + at)]), a, b)
+            s3 = _add(s3, slot_splat(own, cells[np.uintp(i3 + at)]), a, b)
+            s4 = _add(s4, slot_splat(own, cells[np.uintp(i4 + at)]), a, b)
+            s5 = _add(s5, slot_splat(own, cells[np.uintp(i5 + at)]), a, b)
         target = onward(products, 2 * _TOGETHER * point)
         _keep(target, 0, s0)
         _keep(target, 1, s1)
@@ -188,14 +198,14 @@ def _keep(slots: Any, place: int, pair: Any) -> None:
 def _outputs(products: Any, points: int, powers: Any) -> Any:
     """The four outputs of a strip: output j is the sum over the points of p^j times the product there."""
     step = 2 * _TOGETHER
-    y0, y1, y2, y3 = get(products, 0), splat(products, 0), splat(products, 0), get(products, step)
+    y0, y1, y2, y3 = get(products, 0), slot_splat(products, 0), slot_splat(products, 0), get(products, step)
     for pair in range(3):
         if pair < 2 or points > 6:
             plus, minus = get(products, (2 + 2 * pair) * step), get(products, (3 + 2 * pair) * step)
             even, odd = plus + minus, plus - minus
-            y0, y1 = y0 + even, add_product(y1, splat(products, powers[pair, 0]), odd)
-            y2 = add_product(y2, splat(products, powers[pair, 1]), even)
-            y3 = add_product(y3, splat(products, powers[pair, 2]), odd)
+            y0, y1 = y0 + even, add_product(y1, slot_splat(products, powers[pair, 0]), odd)
+            y2 = add_product(y2, slot_splat(products, powers[pair, 1]), even)
+            y3 = add_product(y3, slot_splat(products, powers[pair, 2]), odd)
     return y0, y1, y2, y3
 
 
@@ -211,8 +221,8 @@ def _respond(
 ) -> None:
     """Add the activations of `items` (n, cells) to `out` (n, rows * channels). The other arrays are scratch."""
     points, panels, cells = len(tables.spread), len(tables.weights), bands.ravel()
-    depth, slope = tables.weights.shape[1] // (2 * lanes(out) * points), np.float32(tables.slope)
-    zero = splat(out, 0)
+    depth, slope = tables.weights.shape[1] // (2 * slot_lanes(out) * points), np.float32(tables.slope)
+    zero = slot_splat(out, 0)
     for item in range(len(items)):
         _prepare(items[item], tables, bands, present)
         for panel in range(panels):

@@ -1,9 +1,14 @@
 """Explicit vectors for compiled loops, where the compiler's own fall short.
 
-A vector is 64 bytes of floats, `lanes(array)` of them. LLVM splits it into whatever registers the processor has,
-so no instruction set is assumed. `+ - * /` work between vectors, and between a vector and a number; a product and
-a sum fuse. Nothing checks bounds unless NUMBA_BOUNDSCHECK is set. Numba's cache does not notice an edit here:
-delete the `__pycache__` folders after one.
+A vector is a fixed number of bytes of floats. LLVM splits it into whatever registers the processor has, so no
+instruction set is assumed. `+ - * /` and the functions below work on vectors of any width, and between a vector and a
+number; a product and a sum fuse. A loop chooses the width by how it reads its arrays:
+
+- `lanes`, `load`, `store` and `splat` use a cache line, `VECTOR_BYTES`, so the data's layout is the same everywhere;
+- `slot_lanes`, `get`, `put`, `onward` and `slot_splat` use one register, `SLOT_BYTES`, and count in such slots. They
+  suit a loop that must fit its sums in the registers, or its data in the smaller caches that go with narrower ones.
+
+Nothing checks bounds unless NUMBA_BOUNDSCHECK is set.
 """
 
 import operator
@@ -12,20 +17,26 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, config
+from numba.core import cgutils, codegen, config, imputils
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
+# What Numba compiles for: the host, unless NUMBA_CPU_NAME=generic or NUMBA_CPU_FEATURES says otherwise.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
 VECTOR_BYTES = 64
+SLOT_BYTES = 64 if "+avx512f" in _FEATURES.split(",") else 32
 
 # For parts of a loop that pass vectors around. They become part of their caller, and cannot allocate.
 inlined = register_jitable(forceinline=True, error_model="numpy", fastmath=False, _nrt=False)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any) -> None:
+    """Numba's type for `size` bytes of `dtype`."""
+
+    def __init__(self, dtype: types.Float, size: int) -> None:
         self.dtype = dtype
-        self.lanes = 8 * VECTOR_BYTES // dtype.bitwidth
-        super().__init__(f"Vector({dtype})")
+        self.lanes = 8 * size // dtype.bitwidth
+        super().__init__(f"Vector({dtype}, {self.lanes})")
 
 
 @register_model(Vector)
@@ -34,7 +45,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
 
 
-def _spread(context: Any, builder: Any, number: Any, given: Any, vector: Vector) -> Any:
+def _spread(context: Any, builder: ir.IRBuilder, number: ir.Value, given: types.Type, vector: Vector) -> ir.Value:
+    """`number`, of the type `given`, in every lane. A vector stays as it is."""
     if isinstance(given, Vector):
         return number
     blank = ir.Constant(context.get_value_type(vector), ir.Undefined)
@@ -42,52 +54,85 @@ def _spread(context: Any, builder: Any, number: Any, given: Any, vector: Vector)
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(ir.IntType(32), vector.lanes), None))
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    array, vector = context.make_array(signature.args[0])(context, builder, args[0]), Vector(signature.args[0].dtype)
-    at = context.cast(builder, args[1], signature.args[1], types.intp)
-    if config.BOUNDSCHECK:
-        for end in (at, builder.add(at, at.type(vector.lanes - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
-    return builder.bitcast(builder.gep(array.data, [at]), context.get_value_type(vector).as_pointer())
-
-
 def _call(builder: Any, name: str, vector: Vector, result: Any, args: list[Any], flags: tuple[str, ...] = ()) -> Any:
+    """Call the version for `vector` of one of LLVM's intrinsics."""
     kind = ir.FunctionType(result, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, kind, f"{name}.v{vector.lanes}f{vector.dtype.bitwidth}")
     return builder.call(function, args, fastmath=flags)
 
 
-@intrinsic
-def lanes(typer: Any, array: Any) -> Any:
-    """How many of the array's numbers make a vector."""
-    return types.intp(array), lambda context, *_: context.get_constant(types.intp, Vector(array.dtype).lanes)
+def _access(size: int, *, in_slots: bool) -> tuple[Any, ...]:
+    """The functions that read and write a contiguous array as vectors of `size` bytes.
+
+    Their index `at` counts whole vectors if `in_slots`, and else the array's numbers.
+    """
+
+    def locate(context: Any, builder: Any, signature: Any, args: Any) -> tuple[Any, ir.Value]:
+        """The array that is the first argument, and the flat index that the second stands for."""
+        at = context.cast(builder, args[1], signature.args[1], types.intp)
+        step = Vector(signature.args[0].dtype, size).lanes if in_slots else 1
+        return context.make_array(signature.args[0])(context, builder, args[0]), builder.mul(at, at.type(step))
+
+    def pointer(context: Any, builder: Any, signature: Any, args: Any) -> ir.Value:
+        array, at = locate(context, builder, signature, args)
+        vector = Vector(signature.args[0].dtype, size)
+        if config.BOUNDSCHECK:
+            for end in (at, builder.add(at, at.type(vector.lanes - 1))):
+                cgutils.do_boundscheck(context, builder, end, array.nitems)
+        return builder.bitcast(builder.gep(array.data, [at]), context.get_value_type(vector).as_pointer())
+
+    def lanes(typer: Any, array: Any) -> Any:
+        """How many of the array's numbers make a vector."""
+        count = Vector(array.dtype, size).lanes
+        return types.intp(array), lambda context, *_: context.get_constant(types.intp, count)
+
+    def load(typer: Any, array: Any, at: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(pointer(context, builder, signature, args), align=4)
+
+        return Vector(array.dtype, size)(array, at), build
+
+    def store(typer: Any, array: Any, at: Any, vector: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            builder.store(args[2], pointer(context, builder, signature, args), align=4)
+
+        return (types.void(array, at, vector), build) if vector == Vector(array.dtype, size) else None
+
+    def splat(typer: Any, array: Any, number: Any) -> Any:
+        """`number` in every lane of a vector of the array's type."""
+        vector = Vector(array.dtype, size)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _spread(context, builder, args[1], number, vector)
+
+        return vector(array, number), build
+
+    def onward(typer: Any, array: Any, at: Any) -> Any:
+        """A flat array from `at` on. Unlike a slice it is not clipped, and costs one addition."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            view, skipped = locate(context, builder, signature, args)
+            view.data, view.nitems = builder.gep(view.data, [skipped]), builder.sub(view.nitems, skipped)
+            view.shape = cgutils.pack_array(builder, [view.nitems])
+            return imputils.impl_ret_borrowed(context, builder, array, view._getvalue())
+
+        return array(array, at), build
+
+    return tuple(map(intrinsic, (lanes, load, store, splat, onward)))
+
+
+lanes, load, store, splat, _ = _access(VECTOR_BYTES, in_slots=False)
+slot_lanes, get, put, slot_splat, onward = _access(SLOT_BYTES, in_slots=True)
 
 
 @intrinsic
-def load(typer: Any, array: Any, at: Any) -> Any:
-    """The vector at flat index `at` of a contiguous array."""
+def add_product(typer: Any, total: Any, a: Any, b: Any) -> Any:
+    """total + a * b. Unlike `+` between two products, it rounds alike in every loop."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, signature, args), align=4)
+        return _call(builder, "llvm.fmuladd", total, args[0].type, [args[1], args[2], args[0]])
 
-    return Vector(array.dtype)(array, at), build
-
-
-@intrinsic
-def store(typer: Any, array: Any, at: Any, vector: Any) -> Any:
-    """Write a vector at flat index `at` of a contiguous array."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, signature, args), align=4)
-
-    return types.void(array, at, vector), build
-
-
-@intrinsic
-def splat(typer: Any, array: Any, number: Any) -> Any:
-    """`number` in every lane of a vector of the array's type."""
-    vector = Vector(array.dtype)
-    return vector(array, number), lambda context, builder, _, args: _spread(context, builder, args[1], number, vector)
+    return total(total, a, b), build
 
 
 @intrinsic

@@ -16,8 +16,7 @@ from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign
 from hkm.layers.base import Layer
 from hkm.layers.channels import Normalize
 from hkm.runtime import simd
-from hkm.runtime.simd import absolute, by_precision, inlined, maximum, minimum, polynomial, where_above
-from hkm.runtime.slots import add_product
+from hkm.runtime.simd import absolute, add_product, by_precision, inlined, maximum, minimum, polynomial, where_above
 
 NONE, RELU, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(8)
 

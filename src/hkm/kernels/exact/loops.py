@@ -5,28 +5,19 @@ An input's table holds its cells over the root of their channel count, and then 
 each position of each dual.
 """
 
-from hashlib import sha256
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hkm.kernels.exact import duals, planner
 from hkm.kernels.exact.duals import NONE, RELU, deviation, dual, relu
 from hkm.kernels.exact.planner import BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SLIDES, Program
-from hkm.runtime import simd, slots
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import inlined
-from hkm.runtime.slots import SLOT_BYTES, add_product, get, lanes, onward, put, splat
-
-# As a default argument this is part of the key of Numba's cache, which would not notice an edit in these files.
-_TEXT = b"".join(Path(str(module.__file__)).read_bytes() for module in (duals, planner, slots, simd))
-_SOURCES = f"{sha256(_TEXT).hexdigest()} {SLOT_BYTES}"
+from hkm.runtime.simd import add_product, get, inlined, onward, put, slot_lanes, slot_splat
 
 
 @inlined
 def _first(x: Any, place: int, paired: bool) -> Any:
-    return get(x, place) if paired else splat(x, x[np.uintp(place)])
+    return get(x, place) if paired else slot_splat(x, x[np.uintp(place)])
 
 
 @inlined
@@ -55,7 +46,7 @@ def _mix(state: Any, own: Any, across: Any, terms: Any, weights: Any, tracked: i
         for term in range(own[i].a, own[i].b, 2):
             one, other = np.uintp(term), np.uintp(min(term + 1, own[i].b - 1))
             first, second = onward(state, terms[one]), onward(state, terms[other])
-            weight, further = splat(state, weights[one]), splat(state, weights[other] * (other > one))
+            weight, further = slot_splat(state, weights[one]), slot_splat(state, weights[other] * (other > one))
             adds = own[i].c or term > own[i].a
             for j in range(len(across)):
                 source, target = across[j].a, across[j].out
@@ -80,7 +71,7 @@ def _blend(state: Any, rows: Any, columns: Any, numbers: Any, tracked: int, carr
 @inlined
 def _down(lines: Any, column: int, track: int) -> Any:
     if column < 0:
-        return splat(lines[0], 0)
+        return slot_splat(lines[0], 0)
     return get(lines[0], column + track) + get(lines[1], column + track) + get(lines[2], column + track)
 
 
@@ -114,7 +105,7 @@ def _relus(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, track
 def _duals(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, step: Any, numbers: Any) -> None:
     for j in range(len(columns)):
         p, cell, entry = row.p + columns[j].p, onward(y, row.q + columns[j].q), onward(out, columns[j].out)
-        value, derivative = get(entry, 0), splat(out, 1)
+        value, derivative = get(entry, 0), slot_splat(out, 1)
         if step.formula != NONE:
             if step.count:
                 for place, number in enumerate(deviation(value)):
@@ -130,7 +121,7 @@ def _duals(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, step:
 @inlined
 def _point(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, step: Any, numbers: Any) -> None:
     """A row takes a few short loops, since one long chain of dependent operations would stall the processor."""
-    factors = splat(state, numbers[0]), splat(state, numbers[1]), splat(state, numbers[2])
+    factors = slot_splat(state, numbers[0]), slot_splat(state, numbers[1]), slot_splat(state, numbers[2])
     # A constant argument gives a common case a loop of its own, with no branch inside.
     no, yes = np.bool_(False), np.bool_(True)
     for i in range(len(rows)):
@@ -183,8 +174,8 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
 def _interleave(tables: Any, items: Any, start: int, into: Any) -> None:
     """Put the tables of items[start:] in the lanes of `into`."""
     for place in range(tables.shape[1]):
-        for lane in range(lanes(into)):
-            into[np.uintp(place * lanes(into) + lane)] = tables[items[np.uintp(start + lane)], place]
+        for lane in range(slot_lanes(into)):
+            into[np.uintp(place * slot_lanes(into) + lane)] = tables[items[np.uintp(start + lane)], place]
 
 
 @jit(reorder=False)
@@ -197,7 +188,6 @@ def run(
     right: np.ndarray,
     wholes: np.ndarray,
     out: np.ndarray,
-    sources: str = _SOURCES,
 ) -> None:
     """Write K and any T to the rows of `out`, for the tables X[left] and Y[right]. `right` fills whole slots.
 
@@ -207,18 +197,18 @@ def run(
     """
     state, x, y = space
     paired, share = len(left) > 0, program.slots // program.band
-    height, width = 1 if paired else len(X), len(right) // lanes(state)
-    for start in range(0, len(right), lanes(state)):
+    height, width = 1 if paired else len(X), len(right) // slot_lanes(state)
+    for start in range(0, len(right), slot_lanes(state)):
         _interleave(Y, right, start, y)
         if paired:
             _interleave(X, left, start, x)
         for row in range(0, height, program.band):
-            at = range(row * width + start // lanes(state), min(row + program.band, height) * width, width)
+            at = range(row * width + start // slot_lanes(state), min(row + program.band, height) * width, width)
             _sweep(program, state, x if paired else X.ravel()[row * X.shape[1] :], y, paired, wholes, at)
             for j, place in enumerate(at):
                 for track in range(1 + program.tracked):
                     put(out[track], place, get(state, program.result + j * share + track))
         if program.measures:
-            for lane in range(lanes(y) - 1, -1, -1):  # backwards, as the lanes of padding repeat the last input
+            for lane in range(slot_lanes(y) - 1, -1, -1):  # backwards, as the lanes of padding repeat the last input
                 for place in range(Y.shape[1]):
-                    Y[right[start + lane], place] = y[place * lanes(y) + lane]
+                    Y[right[start + lane], place] = y[place * slot_lanes(y) + lane]

@@ -22,7 +22,7 @@ from hkm.layers.pooling import Flatten
 from hkm.runtime.errors import InputError
 from hkm.runtime.gemm import aligned
 from hkm.runtime.resources import current, format_bytes
-from hkm.runtime.slots import SLOT_BYTES
+from hkm.runtime.simd import SLOT_BYTES
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TILE_WORK = 1e10
