@@ -22,7 +22,7 @@ from hkm.auto.head import fit_head, unit_gram
 from hkm.auto.image.backbone import mix
 from hkm.auto.image.backbone_features import Backbone, open_backbone
 from hkm.layers import Conv, Dense, Flatten, GlobalPool, Pool, Relu
-from hkm.machines.task import Task
+from hkm.machines.classification import Classification
 
 
 def clocks():
@@ -69,7 +69,7 @@ def accuracy(data, name, backbone, effort, symmetry, count):
 
 def weighed(train, y, test, y_test, summary):
     classes = np.unique(y)
-    task, train, test = Task(np.float64(y[:, None] == classes), True), [*map(summary, train)], [*map(summary, test)]
+    task, train, test = Classification(np.float64(y[:, None] == classes)), [*map(summary, train)], [*map(summary, test)]
     votes = mix([unit_gram(stage) for stage in train], task)
     shares = np.concatenate([np.full(stage.shape[1], vote / stage.shape[1]) for stage, vote in zip(train, votes)])
     gains = [1 / stage.std(axis=0).mean() for stage in train]

@@ -15,7 +15,7 @@ import hkm
 from hkm.auto.head import unit_gram
 from hkm.auto.image.backbone import mix
 from hkm.cli import app
-from hkm.machines.task import Task
+from hkm.machines.regression import Regression
 
 DIGITS = load_digits()
 X, Y = (15 * DIGITS.images[:90]).astype(np.uint8), DIGITS.target[:90]
@@ -99,7 +99,7 @@ def test_the_features_are_the_models_own_under_its_own_preprocessing(transformer
 
 def test_votes_go_to_the_blocks_that_know_the_answer():
     first, noise, second = np.random.default_rng(0).normal(size=(3, 150, 4)).astype(np.float32)
-    votes = mix([unit_gram(each) for each in (first, noise, second)], Task(np.float64(first + second)[:, :1], False))
+    votes = mix([unit_gram(each) for each in (first, noise, second)], Regression(np.float64(first + second)[:, :1]))
     assert votes[1] == 0 and votes[0] > 0 and votes[2] > 0
 
 

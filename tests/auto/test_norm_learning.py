@@ -7,7 +7,8 @@ from hkm.auto.table.kernel import MixedLaplace
 from hkm.auto.table.norm import NormFamily
 from hkm.auto.table.norm_loss import batch_loss
 from hkm.auto.table.norm_shrinking import shrunk
-from hkm.machines.task import Task
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-5), (np.float64, 1e-12)])
@@ -27,7 +28,7 @@ def test_the_left_out_error_is_that_of_refitting(grouped):
         y[out] - C[out][:, ~out] @ np.linalg.solve(C[~out][:, ~out], y[~out])
         for out in np.unique(groups)[:, None] == groups
     ]
-    loss = batch_loss(C, Task(y, False, groups=groups if grouped else None), 0.0, 1.0, None)
+    loss = batch_loss(C, Regression(y, groups=groups if grouped else None), 0.0, 1.0, None)
     assert loss.error == pytest.approx(np.mean(np.vstack(residuals) ** 2))
 
 
@@ -39,7 +40,9 @@ def test_gradients_match_finite_differences(classify, likelihood, grouped):
     X = np.column_stack([random.normal(size=(30, 3)), np.eye(2)[random.integers(2, size=30)]])
     X[1] = X[0]
     targets = np.eye(3)[random.integers(3, size=30)] if classify else random.normal(size=(30, 2))
-    task = Task(targets, classify, random.uniform(0.5, 2, 30), np.arange(30) // 3 if grouped else None)
+    task = (Classification if classify else Regression)(
+        targets, random.uniform(0.5, 2, 30), np.arange(30) // 3 if grouped else None
+    )
     family = NormFamily(X, np.array([0, 1, 2, 3, 3]), 0)
     given = {name: random.normal(0, 0.1, part.shape) for name, part in norm_learning.start(family).items()}
     rows = family.norm(given).place(X)
@@ -56,7 +59,7 @@ def test_gradients_match_finite_differences(classify, likelihood, grouped):
 @pytest.mark.parametrize(("favoured", "share"), [(0, 1.0), (1, 0.2)])
 def test_a_norm_is_shrunk_only_if_it_misleads(favoured, share):
     X = np.random.default_rng(0).normal(size=(400, 6)).astype(np.float32)
-    task, family = Task(np.sin(3 * X[:, :1]).astype(float), False), NormFamily(X, np.arange(6), 0)
+    task, family = Regression(np.sin(3 * X[:, :1]).astype(float)), NormFamily(X, np.arange(6), 0)
     given = norm_learning.start(family) | {"column": np.where(np.arange(6) == favoured, 1.0, -1.0)}
     found = shrunk(family, given, X[:300], task[:300], X[300:], task[300:])
     np.testing.assert_allclose(found["column"], share * given["column"])

@@ -12,7 +12,7 @@ from hkm import HyperBFClassifier, HyperBFRegressor
 from hkm.machines import objective as objective_module
 from hkm.machines.bases import BASES
 from hkm.machines.objective import Objective, Parameters
-from hkm.machines.task import Task
+from hkm.machines.regression import Regression
 
 pytestmark = pytest.mark.filterwarnings("ignore:This network has")
 
@@ -51,7 +51,7 @@ def test_gradients_match_finite_differences_of_the_definition(basis, shape, monk
     monkeypatch.setattr(objective_module, "rows_per_tile", lambda *_, **__: 7)
     rng = np.random.default_rng(0)
     X, Y, weights = rng.normal(size=(20, 3)), rng.normal(size=(20, 2)), rng.uniform(0.5, 2, 20)
-    objective = Objective(X, Task(Y, False, weights), BASES[basis], 0.3)
+    objective = Objective(X, Regression(Y, weights), BASES[basis], 0.3)
     centers, W = rng.normal(size=(4, 3)), rng.normal(size=shape) / 2
 
     def definition(centers, W, coef):
@@ -77,7 +77,7 @@ def test_a_laplace_centre_on_an_example_feels_no_pull_from_it():
     X = np.array([[1.0, 2.0], [3.0, 1.0]])
     at = Parameters(X[:1], np.eye(2), np.array([[1.0], [0.0]]))
     both, other = (
-        Objective(X[rows], Task(np.full((2, 1), 5.0), False)[rows], BASES["laplace"], 0.1).gradient(at)[1]
+        Objective(X[rows], Regression(np.full((2, 1), 5.0))[rows], BASES["laplace"], 0.1).gradient(at)[1]
         for rows in (slice(0, 2), slice(1, 2))
     )
     np.testing.assert_allclose(both.centers, other.centers)

@@ -4,7 +4,7 @@ import pytest
 from hkm.kernels import Gaussian
 from hkm.machines.dual import TooSlow, solve_tiled
 from hkm.machines.iterative import ConjugateGradients
-from hkm.machines.task import Task
+from hkm.machines.regression import Regression
 
 
 def steps_on(condition, most):
@@ -39,7 +39,7 @@ def test_a_slow_solve_gives_up_before_its_patience_is_spent(monkeypatch):
     products, multiply = [], Gaussian.self_times
     monkeypatch.setattr(Gaussian, "self_times", lambda *given: products.append(1) or multiply(*given))
     rows, kernel = np.random.default_rng(0).normal(size=(2000, 9)), Gaussian(2.0)
-    problem = kernel, kernel.prepare(rows[:, 1:]), Task(rows[:, :1], False), 1e-3, 0
+    problem = kernel, kernel.prepare(rows[:, 1:]), Regression(rows[:, :1]), 1e-3, 0
     solve_tiled(*problem)
     patience = len(products) // 2
     products.clear()

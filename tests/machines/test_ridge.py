@@ -10,8 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 import hkm
 from hkm.kernels import Gaussian, Laplace
 from hkm.machines import dual, nystrom, primal, ridge, spectral
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram, ridge_from_kernel
-from hkm.machines.task import Task
 from hkm.runtime.source import Mapped
 
 
@@ -19,7 +20,7 @@ def problem(n, d=4, *, dtype=np.float64, grouped=False):
     rng = np.random.default_rng(n)
     X = rng.normal(size=(n, d)).astype(dtype)
     Y = np.column_stack([np.sin(2 * X[:, 0]) + X[:, 1] + 50, X[:, 2] * X[:, 3]]) + 0.3 * rng.normal(size=(n, 2))
-    return X, Task(Y, False, rng.uniform(0.2, 3, n), rng.integers(0, 12, n) if grouped else None)
+    return X, Regression(Y, rng.uniform(0.2, 3, n), rng.integers(0, 12, n) if grouped else None)
 
 
 def laplace(X, Y):
@@ -54,7 +55,7 @@ def test_closed_form_equals_refitting_without_each_row_or_group(method, dtype, t
 @pytest.mark.parametrize("spectral_most", [10, 1000])
 def test_automatic_penalty_is_as_good_as_a_fine_grid(classify, spectral_most, monkeypatch):
     X, task = problem(300)
-    task = Task(np.eye(2)[(task.targets[:, 1] > 0) * 1], True) if classify else task
+    task = Classification(np.eye(2)[(task.targets[:, 1] > 0) * 1]) if classify else task
     K = Gaussian(2.0)(X)
     losses = [ridge_from_gram(K, task, alpha).loss for alpha in np.logspace(-4, 2, 25)]
     monkeypatch.setattr(ridge, "SPECTRAL_MOST", spectral_most)
@@ -156,7 +157,7 @@ def test_duplicates_without_a_penalty_get_their_mean(memory, centers):
     X, task = problem(200)
     Y = np.vstack([task.targets + shift for shift in (-0.2, 0.1, 0.1)])
     with hkm.resources(memory=int(memory * 600**2 * X.itemsize)):
-        solution = ridge_from_kernel(Laplace(1.0), np.tile(X, (3, 1)), Task(Y, False), 0, centers=centers)
+        solution = ridge_from_kernel(Laplace(1.0), np.tile(X, (3, 1)), Regression(Y), 0, centers=centers)
     np.testing.assert_allclose(solution.predict_kernel(Laplace(1.0), X), task.targets, atol=1e-3, rtol=0)
 
 
@@ -185,7 +186,7 @@ def test_rows_of_no_weight_change_nothing():
 @pytest.mark.parametrize("memory", ["1GB", "12MB", "3MB", "1MB"])
 def test_constant_inputs_or_targets_give_the_mean(memory):
     X, task = problem(550)
-    flat = Task(np.full((550, 1), 7.0), False)
+    flat = Regression(np.full((550, 1), 7.0))
     with hkm.resources(memory=memory):
         for inputs, wanted in [(X, flat), (np.ones_like(X), task)]:
             mean = np.average(wanted.targets, axis=0, weights=wanted.weights)

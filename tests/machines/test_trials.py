@@ -1,12 +1,12 @@
 import numpy as np
 import pytest
 
-from hkm.machines.task import Task
+from hkm.machines.classification import Classification
 from hkm.machines.trials import Trials
 
 
 def optimism(candidates, count=100, groups=None, rows=None):
-    task = Task(np.eye(2)[np.arange(count) % 2], True, groups=groups, trials=Trials())
+    task = Classification(np.eye(2)[np.arange(count) % 2], groups=groups, trials=Trials())
     for scores in candidates:
         task.loss(scores)
     return task.trials.optimism(rows or count)
@@ -17,7 +17,7 @@ def guesses(rng, count=100):
 
 
 def test_the_correction_takes_back_much_of_the_winners_luck_and_no_more():
-    rng, task = np.random.default_rng(0), Task(np.eye(2)[np.arange(100) % 2], True)
+    rng, task = np.random.default_rng(0), Classification(np.eye(2)[np.arange(100) % 2])
     luck, corrections = [], []
     for _ in range(30):
         candidates = [guesses(rng) for _ in range(12)]

@@ -5,8 +5,8 @@ import numpy as np
 import hkm
 from hkm.kernels import Gaussian, Laplace, NetworkKernel
 from hkm.layers import Conv, Flatten, GlobalPool, Network, Pool, Relu
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_features
-from hkm.machines.task import Task
 
 RNG = np.random.default_rng(0)
 IMAGES = RNG.normal(size=(70, 8, 8, 3)).astype(np.float32)
@@ -36,7 +36,7 @@ def ridge(solver, memory, **options):
 
 def normal_equations():
     with hkm.resources(memory="1MB"):
-        solution = ridge_from_features(np.cos(ROWS @ np.tri(5, 40, 20).cumsum(1)), Task(TARGET[:, None], False), 1.0)
+        solution = ridge_from_features(np.cos(ROWS @ np.tri(5, 40, 20).cumsum(1)), Regression(TARGET[:, None]), 1.0)
     assert solution.solver == "primal"
     return solution.coef
 

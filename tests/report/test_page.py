@@ -11,7 +11,8 @@ from oracles.toys import bursts, marked_images, uneven_noise
 from PIL import Image
 
 import hkm
-from hkm.report.figures import amount, reliability
+from hkm.machines.classification import reliability
+from hkm.report.figures import number_text
 
 CLASSES = np.array(["<script>document.title='run'</script>", '"><img src=x> $\\frac{$', "猫 &amp; {{ 7 * 7 }}"])
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
@@ -110,7 +111,7 @@ def test_a_suspicious_row_shows_its_name_its_weightiest_columns_and_plain_number
 
 def test_amounts_have_an_exponent_only_when_tiny_or_vast():
     values = [0.12345, 2013.0, 9999.7, -241_234.5, 3e-7, 5e15]
-    assert list(map(amount, values)) == ["0.1235", "2013", "10,000", "-241,234", "3e-07", "5e+15"]
+    assert list(map(number_text, values)) == ["0.1235", "2013", "10,000", "-241,234", "3e-07", "5e+15"]
 
 
 def test_series_are_drawn_and_a_model_without_examples_says_why_it_has_no_curve(tmp_path):

@@ -31,7 +31,7 @@ def with_copies_grouped(task: Task, pairs: Sequence[tuple[int, int]]) -> Task:
         return task
     links = np.array(pairs).T
     families = _joined(links, len(task))
-    kin = task.targets @ task.targets.sum(axis=0) if task.classify else len(task) / 2
+    kin = task.peers()
     units = task.units
     links = units[links[:, (np.bincount(families)[families] < kin / 2)[links[0]]]]
     groups = _joined(links, units.max() + 1)[units]

@@ -23,6 +23,7 @@ from hkm.data.labels import check_weights, seed_of
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
+from hkm.machines.classification import Classification
 from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.machines.trials import Trials
@@ -87,7 +88,7 @@ class _Automatic(TransformerMixin):
         for name in ("n_features_in_", "feature_names_in_", "reading_"):
             self.__dict__.pop(name, None)
         if isinstance(X, LazyImages) and X.reading is not None:  # later files are read as these were
-            self.reading_ = replace(X.reading, classify=task.classify)
+            self.reading_ = replace(X.reading, classify=isinstance(task, Classification))
         if self.kind_ == "table":
             self.n_features_in_ = model.n_features_in
             if model.feature_names is not None:
@@ -246,9 +247,7 @@ class HKMRegressor(_Automatic, DiagnosedAmounts, Regressor):
 
     def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
         task = self._task(y, count, sample_weight, groups)
-        self.target_mean_ = np.average(task.targets, axis=0, weights=task.weights)
-        deviation = np.sqrt(np.average((task.targets - self.target_mean_) ** 2, axis=0, weights=task.weights))
-        self.target_scale_ = np.where(deviation > 1e-14 * np.abs(self.target_mean_), deviation, 1.0)
+        self.target_mean_, self.target_scale_ = task.mean_and_scale()
         return replace(task, targets=(task.targets - self.target_mean_) / self.target_scale_)
 
     def _scores(self, X: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from hkm.auto.copies import same_features, with_copies_grouped
 from hkm.auto.scaler import CHUNK, Scaler
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
@@ -164,7 +165,7 @@ def probe_scored(gram: np.ndarray, task: Task) -> tuple[np.ndarray, float]:
     """The losses of `probe`, and its left-out accuracy or R²."""
     if task.groups is not None and np.ptp(task.groups) == 0:
         task = replace(task, groups=None)
-    alpha = (0.005 if task.classify else 0.02) * float(task.row_weights.mean())
+    alpha = (0.02 if isinstance(task, Regression) else 0.005) * float(task.row_weights.mean())
     left_out = ridge_from_gram(_head_kernel(gram, 0.2), replace(task, trials=None), alpha).left_out
     task = task[left_out.rows]
     losses = task.losses(left_out.scores, choice="features")

@@ -69,12 +69,12 @@ def audit(
 
 
 def _print(findings: dict[str, Any]) -> None:
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     def text(label: Any) -> str:
         if isinstance(label, list):
             return "; ".join(map(text, label))
-        return amount(label, 5) if isinstance(label, float) else str(label)
+        return number_text(label, 5) if isinstance(label, float) else str(label)
 
     print(f"Likely wrong labels: {findings['likely_wrong']:,} of {findings['examples']:,}")
     rows = [

@@ -18,7 +18,7 @@ _CONFUSIONS_SHOWN = 15
 @reads_data
 def evaluate(read: Reader, model: ModelPath, data: DataPaths, as_json: Json = False) -> None:
     """Score a model on labelled data: overall, per class, and what it confuses."""
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     estimator = load_predictor(model)
     labelled = read(data, like=estimator)
@@ -32,12 +32,13 @@ def evaluate(read: Reader, model: ModelPath, data: DataPaths, as_json: Json = Fa
         _print_classes(figures)
     elif "per_target" in figures:
         print()
-        rows = [[name, *map(amount, own.values())] for name, own in figures["per_target"].items()]
+        rows = [[name, *map(number_text, own.values())] for name, own in figures["per_target"].items()]
         print_table([["Target", "RMSE", "MAE", "R2"], *rows])
 
 
 def figures_for(model: Any, data: "Data") -> dict[str, Any]:
-    from hkm.report.figures import class_figures, regression_figures
+    from hkm.machines.classification import class_figures
+    from hkm.machines.regression import regression_figures
 
     assert data.y is not None
     if hasattr(model, "classes_"):
@@ -50,12 +51,12 @@ def figures_for(model: Any, data: "Data") -> dict[str, Any]:
 
 
 def headline(figures: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     if "accuracy" in figures:
         lines = {"accuracy": f"{figures['accuracy']:.1%}", "balanced accuracy": f"{figures['balanced_accuracy']:.1%}"}
     else:
-        lines = {"RMSE": amount(figures["rmse"]), "MAE": amount(figures["mae"]), "R2": f"{figures['r2']:.4f}"}
+        lines = {"RMSE": number_text(figures["rmse"]), "MAE": number_text(figures["mae"]), "R2": f"{figures['r2']:.4f}"}
     return {prefix + label if prefix else label[0].upper() + label[1:]: text for label, text in lines.items()}
 
 

@@ -70,17 +70,17 @@ def _by_column(one: "Explanation", columns: list[str] | None) -> dict[str, Any]:
 
 
 def _headline(name: str, one: "Explanation") -> str:
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     return (
-        f"{name}: {amount(one.score, 5)}"
+        f"{name}: {number_text(one.score, 5)}"
         if one.rival is None
         else f"{name}: {one.prediction}, {one.score:.2f} ahead of {one.rival}"
     )
 
 
 def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     print(printable(_headline(name, one)))
     sides = ("  raises", "  lowers") if one.rival is None else ("  for", "  against")
@@ -88,8 +88,8 @@ def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
         [
             side,
             each.name or f"example {each.index}",
-            amount(each.label, 5) if one.rival is None else each.label,
-            amount(each.part, 3, "+"),
+            number_text(each.label, 5) if one.rival is None else each.label,
+            number_text(each.part, 3, "+"),
         ]
         for side, examples in zip(sides, (one.supporting, one.opposing))
         for each in examples
@@ -99,7 +99,7 @@ def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
     if one.evidence is not None:
         print(printable(f"  evidence: {_strongest(one.evidence, columns)}"))
     if one.blank is not None:  # where a blank scores as well as the input, the evidence is all against
-        start = amount(one.blank, 5) if one.rival is None else f"a lead of {one.blank:.2f}"
+        start = number_text(one.blank, 5) if one.rival is None else f"a lead of {one.blank:.2f}"
         print(f"  counted from a blank input, which gets {start}")
     print()
 
@@ -107,7 +107,7 @@ def _print(name: str, one: "Explanation", columns: list[str] | None) -> None:
 def _strongest(evidence: "np.ndarray", columns: list[str] | None) -> str:
     import numpy as np
 
-    from hkm.report.figures import amount
+    from hkm.report.figures import number_text
 
     def part(place: int) -> str:
         if columns is not None:
@@ -119,5 +119,5 @@ def _strongest(evidence: "np.ndarray", columns: list[str] | None) -> str:
 
     places = [place for place in np.argsort(-np.abs(evidence), axis=None)[:_PARTS_SHOWN] if evidence.flat[place]]
     grid = f" (of {evidence.shape[0]} x {evidence.shape[1]} cells)" if evidence.ndim == 2 else ""
-    credits = (f"{part(place)} {amount(evidence.flat[place], 3, '+')}" for place in places)
+    credits = (f"{part(place)} {number_text(evidence.flat[place], 3, '+')}" for place in places)
     return ("; ".join(credits) or "none") + grid

@@ -13,6 +13,7 @@ from hkm.data.labels import seed_of
 from hkm.layers import Dense, Network, Relu, Sigmoid, Tanh
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
 from hkm.machines.backprop_training import SCHEDULES, Examples, Plan, train
+from hkm.machines.regression import Regression
 from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
@@ -72,7 +73,8 @@ class _Backprop(BaseEstimator):
             layer[:] = rng.normal(0, _GAINS[activation] / np.sqrt(len(layer)), layer.shape)
         weights = task.row_weights / task.row_weights.max()
         inputs, mean, deviation = _standardised(X, weights)
-        targets, offset, unit = (task.targets, 0.0, 1.0) if task.classify else _standardised(task.targets, weights)
+        scaled = isinstance(task, Regression)
+        targets, offset, unit = _standardised(task.targets, weights) if scaled else (task.targets, 0.0, 1.0)
         kept, held = Examples(inputs, targets.astype(np.float32), weights.astype(np.float32)), None
         if self.early_stopping:
             kept, held = (kept[rows] for rows in self._split(task, seed))
@@ -150,7 +152,7 @@ class BackpropClassifier(_Backprop, Classifier):
     [0, 1, 1, 0]
     """
 
-    sharpness_ = 1.0
+    temperature_ = 1.0
 
     def __init__(
         self,

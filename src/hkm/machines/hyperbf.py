@@ -16,6 +16,7 @@ from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
 from hkm.machines.objective import Objective, Parameters, project
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import check_alpha, check_centers, counted_rows, ridge_from_kernel
 from hkm.machines.solution import kernel_scores
 from hkm.machines.supervised import Classifier, Regressor
@@ -149,7 +150,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         alpha = _TRAINING_ALPHA if alpha is None else alpha / task.row_weights.mean()
         if task.weights is not None:
             task = replace(task, weights=task.weights / task.weights.mean())
-        if not task.classify:
+        if isinstance(task, Regression):
             centred = task.targets - task.targets.mean(axis=0)
             task = replace(task, targets=centred / (centred.std() or 1))
         kept, held = task.split(task.hold_out_size, seed)

@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import check_array
 
 from hkm.data.labels import check_length, check_weights, class_factors, encode_labels
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.errors import InputError
+
+_LARGEST_TARGET = 1e150  # sums of squared errors must stay within float64
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -19,21 +22,26 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _task(self, y: Any, count: int, sample_weight: Any = None, groups: Any = None) -> Task:
+    def __getattr__(self, name: str) -> Any:
+        if name == "temperature_" and "sharpness_" in vars(self):  # format 1
+            return 1 / self.sharpness_
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def _task(self, y: Any, count: int, sample_weight: Any = None, groups: Any = None) -> Classification:
         """The task for `count` examples. Sets `classes_`, and reads the parameter `class_weight` if there is one."""
         self.classes_, codes = encode_labels(y, count)
         weights = check_weights(sample_weight, count)
         if (class_weight := getattr(self, "class_weight", None)) is not None:
             factors = class_factors(class_weight, self.classes_, np.bincount(codes, weights))
             weights = check_weights(factors[codes] * (1 if weights is None else weights), count)
-        targets = np.zeros((count, len(self.classes_)))
-        targets[np.arange(count), codes] = 1
-        return Task(targets, True, weights, _group_codes(groups, count, weights))
+        targets = Classification.targets_of(codes, len(self.classes_))
+        return Classification(targets, weights, _group_codes(groups, count, weights))
 
     def _calibrate(self, task: Task, left_out: LeftOut) -> None:
-        """Set `sharpness_` and `validation_score_`."""
+        """Set `temperature_` and `validation_score_`."""
         task = task[left_out.rows]
-        self.sharpness_ = task.sharpness(left_out.scores)
+        assert isinstance(task, Classification)
+        self.temperature_ = task.temperature(left_out.scores)
         self.validation_score_ = task.score(left_out.scores)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -47,8 +55,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The softmax of the scores, at the sharpness that suited the left-out training examples best."""
-        return special.softmax(self._scores(X) * self.sharpness_, axis=1)
+        """The softmax of the scores, at the temperature that suited the left-out training examples best."""
+        return Classification.probabilities(self._scores(X), self.temperature_)
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -57,16 +65,18 @@ class Regressor(RegressorMixin, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def _task(self, y: Any, count: int, sample_weight: Any = None, groups: Any = None) -> Task:
+    def _task(self, y: Any, count: int, sample_weight: Any = None, groups: Any = None) -> Regression:
         """The task for `count` examples. Sets `target_shape_`, the shape of one prediction."""
         check_length("y", y, count)
         try:
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         except ValueError as error:
             raise InputError(f"A regressor's y must hold finite numbers, one or one row per example. {error}") from None
+        if (largest := np.abs(y).max()) > _LARGEST_TARGET:
+            raise InputError(f"y holds a number of size {largest:.3g}, beyond {_LARGEST_TARGET:g}. Use a larger unit.")
         self.target_shape_ = y.shape[1:]
         weights = check_weights(sample_weight, count)
-        return Task(y.reshape(count, -1), False, weights, _group_codes(groups, count, weights))
+        return Regression(y.reshape(count, -1), weights, _group_codes(groups, count, weights))
 
     def _calibrate(self, task: Task, left_out: LeftOut) -> None:
         """Set `validation_score_`."""

@@ -1,15 +1,13 @@
-"""What a machine is asked to learn, and how predictions for it are judged."""
+"""What a machine is asked to learn. Each type of task owns its targets, its loss, its link and its metrics."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
-from scipy import special
-from sklearn.metrics import r2_score
 
 from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
-
-MAX_SHARPNESS = 60.0
 
 
 @stored
@@ -22,23 +20,55 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
-class Task:
-    """Float64 `targets` (n, outputs), one-hot when `classify`; `weights` (n,); and whole-number `groups` (n,).
+class Task(ABC):
+    """Float64 `targets` (n, outputs), `weights` (n,) and whole-number `groups` (n,).
 
     Rows of one group never stand on both sides of a validation split. `trials`, if given, is told of every set of
     scores that is judged, on this task or on any part of it.
     """
 
     targets: np.ndarray
-    classify: bool
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     trials: Trials | None = None
 
+    name: ClassVar[str]
+
+    @property
+    @abstractmethod
+    def answers(self) -> np.ndarray:
+        """The targets in the compact form that a model keeps."""
+
+    @staticmethod
+    @abstractmethod
+    def targets_of(answers: np.ndarray, outputs: int) -> np.ndarray:
+        """The inverse of `answers`."""
+
+    @staticmethod
+    @abstractmethod
+    def decide(scores: np.ndarray) -> np.ndarray:
+        """The answers that `scores` stand for."""
+
+    @abstractmethod
+    def row_losses(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's loss, by which settings are chosen."""
+
+    @abstractmethod
+    def row_errors(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's error, whose mean `score` falls short of 1 by."""
+
+    @abstractmethod
+    def score(self, scores: np.ndarray) -> float:
+        """The weighted figure that scikit-learn's `score` gives."""
+
+    @abstractmethod
+    def peers(self) -> np.ndarray:
+        """For each row, about how many rows have a target like its own."""
+
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Task":
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
         weights, groups = (None if part is None else part[rows] for part in (self.weights, self.groups))
         return replace(self, targets=self.targets[rows], weights=weights, groups=groups)
 
@@ -61,54 +91,20 @@ class Task:
         groups = self.units
         sizes = np.bincount(groups)
         order = np.random.default_rng(seed).permutation(len(sizes))
-        order = order[np.argsort(sizes[order] > max(count, len(self) // 2), kind="stable")]
+        too_large = sizes[order] > max(count, len(self) // 2)
+        order = order[np.argsort(too_large, kind="stable")]
         taken = 1 + np.argmin(np.abs(np.cumsum(sizes[order[:-1]]) - count))
         held = np.isin(groups, order[:taken])
         return np.flatnonzero(~held), np.flatnonzero(held)
 
-    def score(self, scores: np.ndarray) -> float:
-        """The weighted accuracy for classes, else R² averaged over the outputs."""
-        if self.classify:
-            return float(np.average(scores.argmax(axis=1) == self.targets.argmax(axis=1), weights=self.weights))
-        return float(r2_score(self.targets, scores, sample_weight=self.weights)) if len(self) > 1 else 0.0
-
     def loss(self, scores: np.ndarray) -> float:
-        """The mean of `losses`, by which every setting is chosen."""
+        """The weighted mean of `losses`."""
         return float(np.average(self.losses(scores), weights=self.weights))
 
     def losses(self, scores: np.ndarray, *, choice: str = "machine") -> np.ndarray:
-        """Per row: the log-loss at the best sharpness for classes, else the squared error.
-
-        `choice` says, for the `trials`, what is being chosen.
-        """
-        if self.classify:
-            losses = -np.sum(self.targets * special.log_softmax(self.sharpness(scores) * scores, axis=1), axis=1)
-        else:
-            losses = np.mean((scores - self.targets) ** 2, axis=1)
+        """The `row_losses` of a candidate, which is recorded in the `trials` as one for this `choice`."""
+        losses = self.row_losses(scores)
         if self.trials is not None:
-            errors = scores.argmax(axis=1) != self.targets.argmax(axis=1) if self.classify else losses
-            self.trials.add((choice, hash(self.targets.tobytes())), losses, errors, self.row_weights, self.units)
+            contest = choice, hash(self.targets.tobytes())
+            self.trials.add(contest, losses, self.row_errors(scores), self.row_weights, self.units)
         return losses
-
-    def sharpness(self, scores: np.ndarray) -> float:
-        """The factor s, an inverse temperature, for which softmax(s * scores) predicts the classes best.
-
-        The true class counts as n / (n + 1) certain, which keeps s finite when the scores make no error.
-        """
-        doubt = 1 / (len(scores) + 1)
-        scores = scores - scores.max(axis=1, keepdims=True)
-        wanted = (1 - doubt) * np.sum(self.targets * scores, axis=1) + doubt * scores.mean(axis=1)
-        low, high, factor = 0.0, MAX_SHARPNESS, 8.0
-        for _ in range(30):  # Newton's method on a convex function, kept inside a bracket
-            chance = np.exp(factor * scores)
-            chance /= chance.sum(axis=1, keepdims=True)
-            mean = np.einsum("ij,ij->i", chance, scores)
-            slope = np.average(mean - wanted, weights=self.weights)
-            curve = np.average(np.einsum("ij,ij,ij->i", chance, scores, scores) - mean**2, weights=self.weights)
-            low, high = (low, factor) if slope > 0 else (factor, high)
-            step = factor - slope / max(curve, 1e-300)
-            step = step if low < step < high else (low + high) / 2
-            if abs(step - factor) < 1e-3 * factor:
-                return float(step)
-            factor = step
-        return float(factor)

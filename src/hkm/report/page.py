@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from jinja2 import Environment, StrictUndefined
-from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 import hkm
 from hkm.auto.trust.curve import learning_curve
 from hkm.auto.trust.methods import Diagnosed
 from hkm.data.columns import as_columns
+from hkm.machines.classification import Classification, class_figures, reliability
+from hkm.machines.regression import regression_figures
 from hkm.report import charts
-from hkm.report.figures import amount, class_figures, regression_figures, reliability
+from hkm.report.figures import number_text
 from hkm.report.pictures import templates, thumbnails
 from hkm.runtime.atomic import check_writable, replacing
 from hkm.runtime.errors import InputError, check_number
@@ -50,7 +51,7 @@ def write_report(
     names = model.example_names_ if names is None else list(names)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
-    environment.filters["amount"] = amount
+    environment.filters["number_text"] = number_text
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(_contents(model, X, names), test_score=test_score)
     with replacing(path) as draft:
@@ -66,8 +67,8 @@ def _contents(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]
         "version": hkm.__version__,
         "judged": len(rows),
         "grouped": training.groups is not None,
-        "classes": _classes(model, given, scores) if training.classify else None,
-        "amounts": None if training.classify else _amounts(model, given, model._labels(scores)),
+        "classes": _classes(model, given, scores) if hasattr(model, "classes_") else None,
+        "amounts": None if hasattr(model, "classes_") else _amounts(model, given, model._labels(scores)),
         "curve": _curve(model),
         "symmetries": getattr(model.model_, "symmetry_scores", {}),
         "templates": templates(model.network_),
@@ -77,7 +78,7 @@ def _contents(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]
 
 def _classes(model: Any, given: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
     classes, codes = model.classes_, model.training_.answers[model.training_.left_out.rows]
-    chances = special.softmax(model.sharpness_ * scores, axis=1)
+    chances = Classification.probabilities(scores, model.temperature_)
     figures, matrix = class_figures(given, classes[scores.argmax(axis=1)], classes), None
     if len(classes) <= _MATRIX_MOST:
         matrix = np.zeros((len(classes), len(classes)), np.int64)
@@ -120,7 +121,7 @@ def _curve(model: Any) -> dict[str, Any] | None:
     if len(counts) < 2:
         return None
     return {
-        "chart": charts.curve_chart(counts, scores, model.validation_interval_, model.training_.classify),
+        "chart": charts.curve_chart(counts, scores, model.validation_interval_, hasattr(model, "classes_")),
         "from": counts[-2],
         "gain": scores[-1] - scores[-2],
         "doublings": np.log2(counts[-1] / counts[-2]),
@@ -129,7 +130,7 @@ def _curve(model: Any) -> dict[str, Any] | None:
 
 def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
     def text(label: Any) -> str:
-        return str(label) if model.training_.classify else "; ".join(map(amount, np.ravel(label)[:4]))
+        return str(label) if hasattr(model, "classes_") else "; ".join(map(number_text, np.ravel(label)[:4]))
 
     audit = model.audit_labels(X)
     rows = audit.rows[: np.clip(-(-audit.likely // _SUSPECTS[0]) * _SUSPECTS[0], *_SUSPECTS)]
@@ -165,7 +166,11 @@ def _cells(model: Any, X: Any, rows: np.ndarray) -> list[list[tuple[str, str]]]:
 
     def text(cell: Any) -> str:
         return (
-            "empty" if pd.isna(cell) else amount(float(cell), 5) if isinstance(cell, float | np.floating) else str(cell)
+            "empty"
+            if pd.isna(cell)
+            else number_text(float(cell), 5)
+            if isinstance(cell, float | np.floating)
+            else str(cell)
         )
 
     return [[(name, text(column.iloc[row])) for name, column in shown] for row in rows]

@@ -10,19 +10,20 @@ from sklearn.datasets import load_digits
 import hkm
 from hkm.auto.trust.estimate import estimate
 from hkm.auto.trust.training import recentred
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_gram
-from hkm.machines.task import Task
 
 
 def test_independent_examples_get_wilsons_interval():
     labels = np.arange(400) % 4 == 0
     targets = np.eye(2)[labels.astype(int)]
     scores = np.where(np.arange(400)[:, None] < 340, targets, 1 - targets)
-    found = estimate(Task(targets, True), scores, 0, in_turn=False)
+    found = estimate(Classification(targets), scores, 0, in_turn=False)
     assert (found.score, found.baseline) == pytest.approx((0.85, 0.75))
     assert found.interval == pytest.approx(tuple(stats.binomtest(340, 400).proportion_ci(method="wilson")), abs=1e-4)
-    assert estimate(Task(targets, True), scores, 0.02, in_turn=False).score == pytest.approx(0.83)
-    grouped = estimate(Task(targets, True, groups=np.arange(400) // 20), scores, 0, in_turn=False)
+    assert estimate(Classification(targets), scores, 0.02, in_turn=False).score == pytest.approx(0.83)
+    grouped = estimate(Classification(targets, groups=np.arange(400) // 20), scores, 0, in_turn=False)
     assert grouped.interval == pytest.approx(tuple(stats.binomtest(17, 20).proportion_ci(method="wilson")), abs=1e-4)
 
 
@@ -30,7 +31,7 @@ def test_the_interval_of_r2_holds_the_truth():
     rng, held = np.random.default_rng(0), []
     for _ in range(300):
         signal, noise = rng.normal(size=(2, 150, 1))
-        low, high = estimate(Task(signal + noise, False), signal, 0, in_turn=False).interval
+        low, high = estimate(Regression(signal + noise), signal, 0, in_turn=False).interval
         held.append(low < 0.5 < high)
     assert 0.91 < np.mean(held) < 0.985
 
@@ -38,7 +39,7 @@ def test_the_interval_of_r2_holds_the_truth():
 @pytest.mark.parametrize("groups", [None, np.arange(200) // 2])
 def test_a_machine_that_learns_nothing_is_right_by_chance_and_not_never(groups):
     X = np.random.default_rng(0).normal(size=(200, 400))
-    task = Task(np.eye(2)[np.arange(200) // 2 % 2], True, groups=groups)
+    task = Classification(np.eye(2)[np.arange(200) // 2 % 2], groups=groups)
     left_out = ridge_from_gram(X @ X.T, task, 1e6).left_out
     assert task.score(left_out.scores) < 0.1
     assert 0.38 < task.score(recentred(left_out, task).scores) < 0.62
@@ -49,7 +50,7 @@ def test_groups_of_unequal_size_do_not_give_their_labels_away():
     for seed in range(40):
         rng = np.random.default_rng(seed)
         X = rng.normal(size=(6, 60))[groups] + rng.normal(0, 3, (len(groups), 60))
-        task = Task(np.eye(2)[rng.permutation(6)[groups] % 2], True, groups=groups)
+        task = Classification(np.eye(2)[rng.permutation(6)[groups] % 2], groups=groups)
         scores.append(task.score(recentred(ridge_from_gram(X @ X.T, task, 100).left_out, task).scores))
     assert 0.38 < np.mean(scores) < 0.54
 
@@ -89,7 +90,7 @@ def test_groups_stop_tiles_of_one_slide_from_vouching_for_each_other():
     )
     assert naive.validation_score_ > 0.95
     assert grouped.validation_score_ < 0.72 and grouped.validation_interval_[0] < 0.55
-    assert grouped.sharpness_ < naive.sharpness_ / 2
+    assert grouped.temperature_ > 2 * naive.temperature_
 
 
 def recompressed(image):

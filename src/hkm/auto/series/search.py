@@ -11,6 +11,7 @@ from hkm.auto.series.blocks import ROOT, Designer, Layout, factors
 from hkm.auto.series.features import SeriesFeatures
 from hkm.auto.series.intake import Batch
 from hkm.layers import Concat, Group, Network, Relu, Step
+from hkm.machines.regression import Regression
 from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles
 
@@ -67,7 +68,7 @@ class Search:
 
     def layout(self, group: str | Group | None) -> Layout:
         """The usual layout, unless another is clearly better. Amounts always get ramps, which follow amplitudes."""
-        usual = Layout(ramps=not self.task.classify)
+        usual = Layout(ramps=isinstance(self.task, Regression))
         changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"views": (0.8, 0.2)}, {"views": (0.2, 0.8)}]
         changes += [] if "shifts" in factors(group) else [{"cells": cells, "local": 0.6} for cells in (2, CELLS)]
         features = self._features(group)

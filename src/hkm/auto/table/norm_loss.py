@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, special
 
+from hkm.machines.classification import Classification
 from hkm.machines.task import Task
 
 _DOUBT = 0.002  # label smoothing, so that separable classes do not drive the norm without end
@@ -57,7 +58,7 @@ def _left_out_loss(A: np.ndarray, task: Task, sharpness: float, usual: float | N
         residuals = blocks @ coef
 
     error = float(np.sum(weights * residuals**2))
-    if task.classify:
+    if isinstance(task, Classification):
         logits, wanted = sharpness * (Y - residuals), (1 - _DOUBT) * Y + _DOUBT / Y.shape[1]
         logs = special.log_softmax(logits, axis=1)
         excess = weights * (np.exp(logs) - wanted)

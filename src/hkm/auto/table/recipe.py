@@ -12,6 +12,7 @@ from hkm.auto.table.norm import MOST_BENT, NormFamily, Parameters, TableNorm
 from hkm.auto.table.norm_learning import Schedule, learn, penalty
 from hkm.auto.table.norm_shrinking import shrunk
 from hkm.data.columns import as_columns
+from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_kernel
 from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
@@ -132,7 +133,7 @@ def _fit_small(family: NormFamily, X: np.ndarray, task: Task, settings: Settings
 
 def _small_schedule(task: Task, effort: str) -> Schedule:
     schedule = _SMALL_SCHEDULES[effort]
-    likelihood = 0.0 if task.groups is not None else 0.5 if task.classify else 1.0
+    likelihood = 0.0 if task.groups is not None else 1.0 if isinstance(task, Regression) else 0.5
     return replace(schedule, steps=min(schedule.steps, len(task) // 2), likelihood=likelihood)
 
 

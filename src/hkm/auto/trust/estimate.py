@@ -1,10 +1,13 @@
 """The score to expect on new data, and how sure that is."""
 
 from dataclasses import dataclass
+from functools import singledispatch
 
 import numpy as np
 from scipy import special
 
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 from hkm.machines.task import Task
 
 LEVEL = 0.95
@@ -25,13 +28,20 @@ def estimate(task: Task, scores: np.ndarray, optimism: float, *, in_turn: bool) 
 
     `in_turn` says that all examples were left out in turn, and not some held out together.
     """
-    return (_accuracy if task.classify else _r2)(task, scores, optimism, _MUTUAL if in_turn else 1)
+    return _estimate(task, scores, optimism, _MUTUAL if in_turn else 1)
 
 
-def _accuracy(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
+@singledispatch
+def _estimate(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
+    """Each type of task has its own interval, whose variance is multiplied by `inflation`."""
+    raise NotImplementedError
+
+
+@_estimate.register
+def _accuracy(task: Classification, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
     """Wilson's interval, for as many independent examples as the groups and weights are worth."""
     shares = task.row_weights / task.row_weights.sum()
-    hits = 1.0 * (scores.argmax(axis=1) == task.targets.argmax(axis=1))
+    hits = 1.0 - task.row_errors(scores)
     plain, units = task.score(scores), np.bincount(task.units, shares)
     least, most = 1 / np.sum(units**2), 1 / np.sum(shares**2)
     variance = _variance(task, hits - plain)
@@ -44,7 +54,8 @@ def _accuracy(task: Task, scores: np.ndarray, optimism: float, inflation: float)
     return Estimate(score, (min(float(low), score), max(float(high), score)), float((shares @ task.targets).max()))
 
 
-def _r2(task: Task, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
+@_estimate.register
+def _r2(task: Regression, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
     """The delta method on log(1 - R²)."""
     shares = task.row_weights / task.row_weights.sum()
     errors, spreads = (scores - task.targets) ** 2, (task.targets - shares @ task.targets) ** 2

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import special
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.auto.trust.conformal import bound, check_coverage, class_sets
@@ -17,6 +16,7 @@ from hkm.auto.trust.influence import Influence
 from hkm.auto.trust.labels import LabelAudit, audit
 from hkm.auto.trust.neighbours import Neighbourhood
 from hkm.auto.trust.training import Training
+from hkm.machines.classification import Classification
 from hkm.machines.task import Task
 from hkm.runtime.errors import InputError, check_count
 
@@ -27,6 +27,7 @@ class Diagnosed:
     """What classes and amounts have in common. What is dear is worked out when it is first asked for."""
 
     model_: Any
+    _calibrate: Any
     training_: Training
     example_names_: tuple[str, ...] | None
 
@@ -47,10 +48,9 @@ class Diagnosed:
             vars(self).pop(name, None)
         self.training_ = training = Training.of(self.model_, X, task, seed)
         rows, scores = training.left_out.rows, training.left_out.scores
-        if task.classify:
-            self.sharpness_ = training.task(rows).sharpness(scores)
+        self._calibrate(training.task(np.arange(len(training))), training.left_out)
         groups = None if training.groups is None else training.groups[rows]
-        judged = Task(task.targets[rows], task.classify, None if weights is None else weights[rows], groups)
+        judged = type(task)(task.targets[rows], None if weights is None else weights[rows], groups)
         optimism = 0.0 if task.trials is None else task.trials.optimism(len(rows))
         found = estimate(judged, scores, optimism, in_turn=len(rows) == len(training.counted))
         self.validation_score_, self.validation_interval_ = found.score, found.interval
@@ -129,6 +129,7 @@ class Diagnosed:
 
 class DiagnosedClasses(Diagnosed):
     classes_: np.ndarray
+    temperature_: float
     predict_proba: Any
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
@@ -141,7 +142,7 @@ class DiagnosedClasses(Diagnosed):
 
     def _sets(self, chances: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
         known, labels = self.training_.left_out.scores, self.training_.answers[self.training_.left_out.rows]
-        return class_sets(chances, special.softmax(self.sharpness_ * known, axis=1), labels, coverage, per_class)
+        return class_sets(chances, Classification.probabilities(known, self.temperature_), labels, coverage, per_class)
 
     def _labels(self, answers: np.ndarray) -> np.ndarray:
         return self.classes_[answers]

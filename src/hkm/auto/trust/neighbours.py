@@ -10,6 +10,7 @@ import numpy as np
 
 from hkm.auto.trust.examples import Examples, manageable
 from hkm.auto.trust.training import Training
+from hkm.machines.classification import Classification
 from hkm.runtime.tiles import stack_tiles
 
 _NEIGHBOURS, _ERROR_NEIGHBOURS = 20, 30
@@ -22,7 +23,7 @@ class Neighbourhood:
     def __init__(self, examples: Examples, training: Training) -> None:
         self.examples = examples = manageable(examples, training)
         _, self.judged, places = np.intersect1d(examples.rows, training.left_out.rows, return_indices=True)
-        self.scores, self.classify = training.left_out.scores[places], training.classify
+        self.scores, self.classify = training.left_out.scores[places], training.task_type is Classification
         task = training.task(examples.rows)
         self.errors = np.abs(task.targets[self.judged] - self.scores)
         distances, units = examples.among(), task.units

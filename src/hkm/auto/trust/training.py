@@ -1,11 +1,13 @@
 """What a model remembers of its training task, whether or not it keeps the examples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from hkm.auto.network_model import NetworkModel
+from hkm.machines.classification import Classification
+from hkm.machines.regression import Regression
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.codec import stored
 from hkm.runtime.source import take
@@ -38,16 +40,15 @@ class Training:
             drawn = np.random.default_rng(seed).permutation(counted)[:TABLE_SAMPLE]
             rows = np.union1d(model.left_out.rows, drawn)
             sample = model.features(take(X, rows)).astype(np.float32)
-        answers = task.targets.argmax(axis=1).astype(np.int32) if task.classify else task.targets
-        left_out = recentred(model.left_out, Task(task.targets, task.classify, task.weights, groups))
-        return cls(answers, task.weights, groups, left_out, rows, sample)
+        left_out = recentred(model.left_out, replace(task, groups=groups, trials=None))
+        return cls(task.answers, task.weights, groups, left_out, rows, sample)
 
     def __len__(self) -> int:
         return len(self.answers)
 
     @property
-    def classify(self) -> bool:
-        return self.answers.ndim == 1
+    def task_type(self) -> type[Task]:
+        return Classification if self.answers.ndim == 1 else Regression
 
     @property
     def counted(self) -> np.ndarray:
@@ -56,11 +57,9 @@ class Training:
 
     def task(self, rows: np.ndarray) -> Task:
         """The task of these rows. If they are all of one group, each is left out alone."""
-        targets = self.answers[rows]
-        if self.classify:
-            targets = (targets[:, None] == np.arange(self.left_out.scores.shape[1])).astype(np.float64)
+        targets = self.task_type.targets_of(self.answers[rows], self.left_out.scores.shape[1])
         groups = self.groups[rows] if self.groups is not None and np.ptp(self.groups[rows]) else None
-        return Task(targets, self.classify, None if self.weights is None else self.weights[rows], groups)
+        return self.task_type(targets, None if self.weights is None else self.weights[rows], groups)
 
 
 def recentred(left_out: LeftOut, task: Task) -> LeftOut:
@@ -70,7 +69,7 @@ def recentred(left_out: LeftOut, task: Task) -> LeftOut:
     every left-out guess wrong, and with the shift undone the guesses are right by chance. A group counts for all its
     rows, or for one if they are alike; the smaller shift is taken, since too large a one gives the label away.
     """
-    if not task.classify or len(left_out.rows) < np.count_nonzero(task.row_weights):
+    if not isinstance(task, Classification) or len(left_out.rows) < np.count_nonzero(task.row_weights):
         return left_out
     units, weights = task.units, task.row_weights
     by_rows, by_groups = (_shifts(task, each) for each in (weights, weights / np.bincount(units)[units]))
