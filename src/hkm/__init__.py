@@ -3,7 +3,13 @@
 from importlib import import_module
 from typing import Any
 
+from hkm.runtime import devices as _devices
+
 __version__ = "0.1.0"
+
+_devices.register_backend(
+    _devices.Backend(names=("cuda", "cuda:N", "torch:cpu"), opener="hkm.torch.device:open_device", package="torch")
+)
 
 _HOMES = {
     "hkm.auto": ("HKMClassifier", "HKMRegressor"),

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import sys
 import time
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from hkm.cli import app
 from hkm.kernels import NetworkKernel
 from hkm.layers import myrtle
 from hkm.runtime.on_disk import on_disk
+from hkm.runtime.resources import current
 from hkm.runtime.tiles import map_tiles
 
 distributed = pytest.importorskip("distributed")
@@ -55,6 +57,19 @@ def test_jobs_run_there_and_agree(client, sent, name):
         found = job()
     assert sent["tasks"] > 1
     assert_alike(found, job(), tolerance)
+
+
+def test_workers_open_a_device_that_nobody_imported(client):
+    pytest.importorskip("torch")
+
+    def imported():
+        return "hkm.torch" in sys.modules
+
+    client.run(lambda: __import__("hkm").__version__)
+    assert not any(client.run(imported).values())
+    with hkm.resources(client=client, device="torch:cpu"):
+        found = list(map_tiles(lambda _: type(current().primitives).__name__, [0, 1], portable=True))
+    assert found == ["TorchDevice"] * 2
 
 
 def test_inputs_go_once_for_many_jobs(client, sent):

@@ -19,7 +19,7 @@ from hkm.auto.trust.methods import DiagnosedAmounts, DiagnosedClasses
 from hkm.data.batches import as_batch, is_frame
 from hkm.data.channels import IMAGE_AXES, SERIES_AXES, channels_last
 from hkm.data.images import LazyImages
-from hkm.data.labels import check_weights, seed_of
+from hkm.data.labels import check_weights
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
@@ -30,6 +30,7 @@ from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.on_disk import in_parts, read_whole
+from hkm.runtime.sampling import seed_of
 
 KINDS = ("image", "series", "table")
 

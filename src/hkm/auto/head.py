@@ -15,6 +15,7 @@ from hkm.machines.solution import Solution
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import check_room, current
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import map_tiles, rows_per_batch, rows_per_tile, spans, stack_tiles
 
@@ -146,8 +147,7 @@ def check_head_room(task: Task, width: float, *, least: float | None = None) -> 
 
 def sample_rows(task: Task, count: int, seed: int) -> np.ndarray:
     """Up to `count` rows that carry weight, drawn at random and sorted."""
-    rows = np.flatnonzero(task.row_weights)
-    return rows if len(rows) <= count else np.sort(np.random.default_rng(seed).choice(rows, count, replace=False))
+    return draw_rows(np.flatnonzero(task.row_weights), count, seed)
 
 
 def unit_gram(features: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Checks on labels, weights and seeds, as scikit-learn's users give them."""
+"""Checks on labels and weights, as scikit-learn's users give them."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -6,17 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
-from hkm.runtime.errors import InputError, check_count, check_number, suggest
-
-
-def seed_of(random_state: Any) -> int:
-    """A whole number from scikit-learn's `random_state`: a number, None or a RandomState."""
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    return check_count("random_state", random_state, least=0, most=2**32 - 1)
+from hkm.runtime.errors import InputError, check_number, suggest
 
 
 def encode_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from hkm.density.base import spread_rows
 from hkm.density.distances import RowDistance
 from hkm.density.plug_in import Column
 from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
 from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.tiles import map_tiles, spans
 from hkm.runtime.values import frozen_array
 
@@ -129,8 +129,8 @@ def _likeliest(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray
     If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide; nor does
     a row that is repeated far more often than the rest.
     """
-    kept, d = spread_rows(len(X), _WINDOW_ROWS), X.shape[1]
-    sample, rows = X[kept], spread_rows(len(kept), _SCORED_ROWS)
+    kept, d = draw_rows(len(X), _WINDOW_ROWS), X.shape[1]
+    sample, rows = X[kept], draw_rows(len(kept), _SCORED_ROWS)
     if (sample == sample[0]).all():
         return shapes[0] * _normal_factor(len(X), d)
     weights = np.ones(len(kept)) if shares is None else shares[kept]

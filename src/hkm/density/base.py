@@ -61,8 +61,3 @@ def check_item_shape(X: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if X.shape[1:] != shape:
         raise InputError(f"X has items of shape {X.shape[1:]}, but those given to fit had shape {shape}.")
     return X
-
-
-def spread_rows(count: int, most: int) -> np.ndarray:
-    """All rows, or a sorted sample of `most` that is always the same and follows no period in the data."""
-    return np.arange(count) if count <= most else np.sort(np.random.default_rng(0).choice(count, most, replace=False))

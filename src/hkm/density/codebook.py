@@ -8,11 +8,10 @@ then spells those means again, weighing each by its count: every step lowers the
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from hkm.features.kmeans import kmeans, nearest
+from hkm.features.kmeans import Update, kmeans, nearest, update_centers
 from hkm.runtime.progress import stage
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+from hkm.runtime.tiles import map_tiles
 
 _ROUNDS, _FLAT_ROUNDS, _FIRST_SPELLINGS = 16, 8, 10
 
@@ -39,9 +38,9 @@ def learn(
         below = _Level(cells.shape[1:-1], parts, rng) if cells.ndim > 2 else None
         for number in range(_ROUNDS + 1):
             moves = list(map_tiles(lambda b: blocks[b].move(table[b][:, used[b]]), range(len(blocks))))  # noqa: B023
-            weights = np.array([move.counts for move in moves]) * used[:, None]
+            weights = np.array([move.weights for move in moves]) * used[:, None]
             for block, move in enumerate(moves):
-                table[block][:, used[block]] = move.means
+                table[block][:, used[block]] = move.centers
             if below is not None:
                 for _ in range(2 if number else _FIRST_SPELLINGS):
                     spelled = below.spell(table.reshape(-1, used.shape[1]), weights.reshape(-1, used.shape[1]))
@@ -55,13 +54,6 @@ def learn(
 
 
 @dataclass(frozen=True)
-class _Move:
-    means: np.ndarray
-    counts: np.ndarray
-    error: float
-
-
-@dataclass(frozen=True)
 class _Block:
     X: np.ndarray
     places: np.ndarray
@@ -70,9 +62,9 @@ class _Block:
     def start(self, count: int) -> np.ndarray:
         return _first_centres(self.X.take(self.places, axis=1), count, self.rng)
 
-    def move(self, words: np.ndarray) -> _Move:
+    def move(self, words: np.ndarray) -> Update:
         points = self.X.take(self.places, axis=1)
-        return _move(points, np.ones((len(points), 1)), words, nearest(points, words.astype(points.dtype)), self.rng)
+        return update_centers(points, words, nearest(points, words.astype(points.dtype)), self.rng)
 
 
 class _Level:
@@ -89,9 +81,9 @@ class _Level:
         points, weights = (part.reshape(len(rows) * self.pieces, -1) for part in (rows, weights))
         if not self.entries.size:
             self.entries = _first_centres(points[weights.any(axis=1)], self.count, self.rng)
-        owners = _nearest_weighted(points, weights > 0, self.entries)
-        move = _move(points, weights, self.entries, owners, self.rng)
-        self.entries = move.means if self.below is None else self.below.spell(move.means, move.counts)
+        owners = nearest(points, self.entries, known=weights > 0)
+        move = update_centers(points, self.entries, owners, self.rng, weights=weights)
+        self.entries = move.centers if self.below is None else self.below.spell(move.centers, move.weights)
         self.spelling = owners.reshape(len(rows), self.pieces)
         return self.entries[owners].reshape(rows.shape)
 
@@ -105,30 +97,3 @@ def _first_centres(points: np.ndarray, count: int, rng: np.random.Generator) -> 
     rows = np.ascontiguousarray(points + 0).view(f"V{points[0].nbytes}")[:, 0]
     distinct = points[np.unique(rows, return_index=True)[1]]
     return distinct if len(distinct) <= count else kmeans(distinct, count, rng, iterations=_FLAT_ROUNDS)
-
-
-def _nearest_weighted(points: np.ndarray, known: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    """The nearest centres, judged by the `known` coordinates of each point."""
-    middle = centres.mean(axis=0)
-    terms = np.hstack([centres - middle, -0.5 * (centres - middle) ** 2]).T
-
-    def work(span: slice) -> np.ndarray:
-        return (np.hstack([(points[span] - middle) * known[span], known[span]]) @ terms).argmax(axis=1)
-
-    return np.concatenate(list(map_tiles(work, spans(len(points), rows_per_tile(8 * len(centres), ideal_bytes=1e6)))))
-
-
-def _move(
-    points: np.ndarray, weights: np.ndarray, centres: np.ndarray, owners: np.ndarray, rng: np.random.Generator
-) -> _Move:
-    """Centres move to their points' mean. One that has none moves to a point that is badly served."""
-    members = sparse.csc_array((np.ones(len(points)), owners, np.arange(len(points) + 1)), (len(centres), len(points)))
-    offsets = points - centres[owners]
-    pulls, counts = weights * offsets, members @ weights
-    means = centres + members @ pulls / np.maximum(counts, 1e-300)
-    errors = np.einsum("ij,ij->i", pulls, offsets)
-    idle = np.flatnonzero(~counts.any(axis=1))[: np.count_nonzero(errors)]
-    if len(idle):
-        means[idle] = points[rng.choice(len(points), len(idle), replace=False, p=errors / errors.sum())]
-        counts[idle] = 1e-6
-    return _Move(means, counts, float(errors.sum()))

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.data.labels import seed_of
 from hkm.density.bandwidths import column_deviations, effective_count
 from hkm.density.base import Density
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count
+from hkm.runtime.sampling import generator
 from hkm.runtime.values import frozen_array
 
 _FURTHEST_CELL = 2.0**52
@@ -54,7 +54,7 @@ class HistogramDensity(Density):
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
         """Rows drawn from the density."""
         check_is_fitted(self)
-        rng = np.random.default_rng(seed_of(random_state))
+        rng = generator(random_state)
         cells = rng.choice(self.cells_, check_count("n_samples", n_samples, least=0), p=self.weights_)
         return self.origin_ + (cells + rng.random(cells.shape)) * self.width_
 

@@ -8,7 +8,6 @@ from scipy import special
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.data.labels import seed_of
 from hkm.density.base import check_item_shape, items
 from hkm.density.blocks import cut
 from hkm.density.codebook import expand, learn
@@ -18,6 +17,7 @@ from hkm.layers.network import check_shape
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count, check_number
 from hkm.runtime.on_disk import in_parts
+from hkm.runtime.sampling import draw_rows, generator
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TRAINING_ROWS = 1 << 16
@@ -60,10 +60,10 @@ class HVQ(TransformerMixin, BaseEstimator):
         check_count("code_bytes", self.code_bytes)
         check_count("levels", self.levels, most=8)
         words, parts = check_count("words", self.words, most=256), check_count("parts", self.parts, most=1 << 16)
-        X, rng = items(self, X, reset=True), np.random.default_rng(seed_of(self.random_state))
+        X, rng = items(self, X, reset=True), generator(self.random_state)
         self.item_shape_, self.dtype_ = X.shape[1:], X.dtype.name
         if len(X) > _TRAINING_ROWS:
-            X = X[np.sort(rng.choice(len(X), _TRAINING_ROWS, replace=False))]
+            X = X[draw_rows(len(X), _TRAINING_ROWS, rng)]
         self.spellings_, numbers, error = learn(X.reshape(len(X), -1), self._cells(), words, parts, rng)
         self.parts_ = _narrowest(numbers.astype(X.dtype), error)
         return self

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.density.base import neighbor_count, spread_rows
+from hkm.density.base import neighbor_count
 from hkm.density.neighbors import Search, without_self
 from hkm.density.voting import Voter
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.sampling import draw_rows
 
 _SCORED_ROWS = 4000
 _MOST_TRIED = 256
@@ -88,7 +89,7 @@ class KNNClassifier(Voter):
         """One search serves every k. Of equally accurate ones, that with the best probabilities wins."""
         count = len(self.points_)
         most = min(count - 1, round(2 * count**0.5), _MOST_TRIED)
-        rows, marks = spread_rows(count, _SCORED_ROWS), np.zeros((most, 3))
+        rows, marks = draw_rows(count, _SCORED_ROWS), np.zeros((most, 3))
         for span, found in self._search.tiles(self.points_[rows], most + 1, label="Choosing k"):
             labels = self.labels_[without_self(found, rows[span])[1]]
             places, votes = self._first_places(labels), np.zeros((len(labels), len(self.classes_)))

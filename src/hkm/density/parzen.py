@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.data.labels import seed_of
 from hkm.density.bandwidths import Scaling, check_bandwidth, choose_bandwidth
 from hkm.density.base import Density, neighbor_count
 from hkm.density.bounds import ReflectedDistance, check_bounds, fold, mirror_images, reflections
@@ -18,6 +17,7 @@ from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
+from hkm.runtime.sampling import generator
 
 _NEGLIGIBLE = 25.0  # nats below a sum, at which a mirror image adds nothing
 
@@ -81,7 +81,7 @@ class ParzenDensity(Density):
     def sample(self, n_samples: int = 1, *, random_state: Any = None) -> np.ndarray:
         """Rows drawn from the density."""
         check_is_fitted(self)
-        rng = np.random.default_rng(seed_of(random_state))
+        rng = generator(random_state)
         rows = rng.choice(len(self.points_), check_count("n_samples", n_samples, least=0), p=self.weights_)
         steps = self._window.draw(len(rows), rng) * (1 if self.widths_ is None else self.widths_[rows, None])
         drawn = self.points_[rows] + Scaling(self.bandwidth_, self.points_).stretch(steps)

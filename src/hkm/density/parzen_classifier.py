@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from hkm.density.bandwidths import Scaling, check_bandwidth
-from hkm.density.base import spread_rows
 from hkm.density.distances import KernelDistance, RowDistance
 from hkm.density.sums import WindowSum
 from hkm.density.voting import Voter
 from hkm.density.windows import Window
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
 _SCORED_ROWS = 2000
@@ -101,7 +101,7 @@ class ParzenClassifier(Voter):
 
     def _choose(self) -> tuple[float, float]:
         """Every candidate is scored from the same tiles of distances."""
-        windows, rows = self._windows(), spread_rows(len(self.points_), _SCORED_ROWS)
+        windows, rows = self._windows(), draw_rows(len(self.points_), _SCORED_ROWS)
         tried = _candidates(windows)
 
         def work(span: slice) -> np.ndarray:
@@ -117,7 +117,7 @@ class ParzenClassifier(Voter):
 def _candidates(windows: WindowSum) -> np.ndarray:
     """Falling bandwidths, from one that spans most pairs to one that holds hardly a neighbour."""
     points, columns = windows.points, windows.distance.tile(windows.points)[1]
-    sample = spread_rows(len(points), max(columns, 64))
+    sample = draw_rows(len(points), max(columns, 64))
     squares = windows.distance.squares(points[sample[:: -(-len(sample) // 32)]], points[sample])
     apart = squares > 0
     if not apart.any():

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from hkm.density.base import spread_rows
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.jit import jit
 from hkm.runtime.resources import current
+from hkm.runtime.sampling import draw_rows, generator
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 _HUGE, _TINY = 1e30, 1e-30  # squared norms that float32 handles safely
@@ -41,14 +41,14 @@ class Heaps:
 class Scan:
     def __init__(self, points: np.ndarray) -> None:
         self.points, (count, width) = points, points.shape
-        sample = points[spread_rows(count, 128)].astype(np.float64)
+        sample = points[draw_rows(count, 128)].astype(np.float64)
         self.centre = np.median(sample, axis=0)
         self.scale = 1 / max(float(np.median(np.abs(sample - self.centre).max(axis=1))) or 1.0, 1e-150)
         self.slack = (width + 8) * 2.0**-23  # relative to the squared norms
         self.axes = self.short = None
         rank = min(width // 5, _MOST_AXES)
         if width >= _LONG_ROW and count >= _MANY_ROWS and 4 * count * rank < current().memory / 2:
-            self.axes = _main_axes(self._centred(points[spread_rows(count, 1024)])[0], rank)
+            self.axes = _main_axes(self._centred(points[draw_rows(count, 1024)])[0], rank)
         if self.axes is not None:
             self.slack *= 2 * rank**0.5
             rows = rows_per_tile(4 * width, most=512)
@@ -89,7 +89,7 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 def _main_axes(sample: np.ndarray, rank: int) -> np.ndarray | None:
     """Orthonormal columns near the sample's principal axes, or None if they hold too little of it."""
     with blas_threads(1), np.errstate(all="ignore"):
-        axes = sample.T @ (sample @ (sample.T @ np.random.default_rng(0).standard_normal((len(sample), rank), "f4")))
+        axes = sample.T @ (sample @ (sample.T @ generator(0).standard_normal((len(sample), rank), "f4")))
         if not np.isfinite(axes).all():
             return None
         axes = np.linalg.qr(axes.astype(np.float64))[0].astype(np.float32)

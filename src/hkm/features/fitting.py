@@ -18,8 +18,8 @@ from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
 from hkm.layers.structure import Branching, walk
 from hkm.runtime.blas import blas_threads
-from hkm.runtime.errors import InputError
-from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.resources import check_room, current
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.source import Source
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
@@ -151,7 +151,7 @@ class _Fitter:
         """A sample of the inputs, each under a random element of the group. It is read once."""
         count = min(count, len(self.items), max(1, current().memory // (16 * prod(self.items.shape[1:]))))
         if count not in self.drawn:
-            rows = np.sort(self.rng.choice(len(self.items), count, replace=False))
+            rows = draw_rows(len(self.items), count, self.rng)
             items = np.array(self.items[rows], np.float32)
             if self.group is not None:
                 for row, element in enumerate(self.rng.integers(self.group.order(items.shape[1:]), size=count)):
@@ -161,8 +161,4 @@ class _Fitter:
 
 
 def _check_room(layer: Layer, size: int) -> None:
-    if size > current().memory:
-        raise InputError(
-            f"{layer!r} needs {format_bytes(size)} for its input. Pool first, use a smaller width or window, or "
-            "allow more with hkm.resources(memory=...)."
-        )
+    check_room(f"Fitting {layer!r}", size, "pool first or use a smaller width or window")

@@ -15,9 +15,9 @@ from hkm.features.plan import Plan, plan
 from hkm.layers.base import DEFAULT_WIDTH
 from hkm.layers.linear import MAX_WIDTH
 from hkm.layers.network import Network, check_network
-from hkm.runtime.arrays import generator
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_count
+from hkm.runtime.sampling import generator
 
 _KEPT_TYPES = (np.float32, np.float64, np.uint8, np.uint16)
 

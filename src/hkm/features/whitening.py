@@ -16,7 +16,7 @@ from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
 from hkm.runtime.on_disk import in_parts
-from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.resources import check_room
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 
@@ -67,11 +67,9 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         shape = shape if self.input_shape is None else check_shape(self.input_shape)
         if np.prod(shape) != size:
             raise InputError(f"input_shape is {shape}, but the items have shape {X.shape[1:]}.")
-        if 40 * size**2 > current().memory:
-            raise InputError(
-                f"Whitening inputs of {size:,} numbers needs {format_bytes(40 * size**2)}. Shrink them, whiten "
-                "patches with PatchNorm, or allow more with hkm.resources(memory=...)."
-            )
+        check_room(
+            f"Whitening inputs of {size:,} numbers", 40 * size**2, "shrink them or whiten patches with PatchNorm"
+        )
         with blas_threads():
             self.mean_, covariance = moments(X.reshape(len(X), size), shape, group)
             self.matrix_ = inverse_root(covariance, shrink)

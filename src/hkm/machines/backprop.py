@@ -9,7 +9,6 @@ from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hkm.data.labels import seed_of
 from hkm.layers import Dense, Network, Relu, Sigmoid, Tanh
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
 from hkm.machines.backprop_training import SCHEDULES, Examples, Plan, train
@@ -19,6 +18,7 @@ from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.on_disk import in_parts, read_whole
+from hkm.runtime.sampling import generator, seed_of
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 _ACTIVATIONS = {"relu": RELU, "tanh": TANH, "sigmoid": SIGMOID}
@@ -68,7 +68,7 @@ class _Backprop(BaseEstimator):
         seed, hidden = seed_of(self.random_state), self._hidden()
         activations = [_ACTIVATIONS[check_choice("activation", self.activation, _ACTIVATIONS)]] * len(hidden) + [last]
         net = Perceptron([X.shape[1], *hidden, task.targets.shape[1]], activations, entropy=entropy)
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         for layer, activation in zip(net.weights, activations):
             layer[:] = rng.normal(0, _GAINS[activation] / np.sqrt(len(layer)), layer.shape)
         weights = task.row_weights / task.row_weights.max()

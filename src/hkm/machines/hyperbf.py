@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.cluster import KMeans
+from sklearn.cluster import kmeans_plusplus
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
-from hkm.data.labels import seed_of
+from hkm.features.kmeans import kmeans
 from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
@@ -27,6 +26,7 @@ from hkm.runtime.errors import InputError, check_choice, check_count, check_numb
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import check_room
+from hkm.runtime.sampling import generator, seed_of, shuffle_rows
 
 NORMS = ("scalar", "diagonal", "full")
 _FLOATS = (np.float64, np.float32)
@@ -159,15 +159,14 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         return Objective(rows[kept], task[kept], basis, alpha), Objective(rows[held], task[held], basis, alpha)
 
     def _draw_centers(self, objective: Objective, seed: int) -> np.ndarray:
-        order = np.random.default_rng(seed).permutation(len(objective.X))[: _ROWS_PER_CLUSTER * self.centers]
+        order = shuffle_rows(len(objective.X), seed, most=_ROWS_PER_CLUSTER * self.centers)
         rows = objective.X[order]
         distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
         if self.init == "sample" or len(distinct) <= self.centers:
             return rows[distinct[: self.centers]].astype(np.float64)
-        clusters = KMeans(self.centers, n_init=1, max_iter=20, random_state=seed)
-        with threadpool_limits(1, "openmp"):  # its sums would depend on the thread count
-            clusters.fit(rows, sample_weight=objective.task.row_weights[order])
-        return clusters.cluster_centers_.astype(np.float64)
+        weights = objective.task.row_weights[order]
+        start, _ = kmeans_plusplus(rows, self.centers, sample_weight=weights, random_state=seed)
+        return kmeans(rows, start, generator(seed), weights=weights[:, None]).astype(np.float64)
 
     def _start(self, objective: Objective, held: Objective, centers: np.ndarray, seed: int) -> Parameters:
         """The round bases of the best width. A low-rank norm keeps the directions in which they vary most."""

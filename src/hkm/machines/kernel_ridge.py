@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from hkm.data.labels import seed_of
 from hkm.kernels.base import Kernel, check_kernel
 from hkm.kernels.distances import median_distance
 from hkm.kernels.elementary import Gaussian, Linear
@@ -18,6 +17,7 @@ from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.resources import check_room
+from hkm.runtime.sampling import seed_of
 
 _FLOATS = (np.float64, np.float32)
 _LEAST_SINGLE = 1e-4  # of the kernel's diagonal: a smaller penalty is lost in float32's rounding

@@ -9,10 +9,10 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hkm.density.base import spread_rows
 from hkm.density.parzen import ParzenDensity
 from hkm.runtime.atomic import replacing
 from hkm.runtime.errors import InputError
+from hkm.runtime.sampling import draw_rows
 
 FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 
@@ -32,7 +32,7 @@ def plot_density(density: ParzenDensity, names: Sequence[str], path: str | os.Pa
     with rc_context(_PLAIN_TEXT), replacing(path) as draft:
         figure = Figure(figsize=(6.4, 4.4), dpi=120, layout="constrained")
         axes = figure.subplots()
-        shown = density.points_[spread_rows(len(density.points_), _SHOWN_ROWS)]
+        shown = density.points_[draw_rows(len(density.points_), _SHOWN_ROWS)]
         ticks = _ticks(density, 4096 if len(names) == 1 else 160)
         (_curve if len(names) == 1 else _contours)(axes, density, ticks, shown)
         axes.set(xlim=ticks[0][[0, -1]], xlabel=names[0], ylabel=[*names, "density"][1])

@@ -26,13 +26,3 @@ def float_array(name: str, given: Any, *, dtype: Any = None) -> np.ndarray:
         item = int(np.argmin(np.isfinite(array).reshape(len(array), -1).all(axis=1)))
         raise InputError(f"Item {item} of {name} holds NaN, infinity or a number too large for {array.dtype}.")
     return array
-
-
-def generator(random_state: Any) -> np.random.Generator:
-    """The generator for an estimator's `random_state`: a seed, None, or one of NumPy's generators."""
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise InputError(f"random_state must be a whole number of at least 0, or None; got {random_state!r}.") from None

@@ -179,8 +179,7 @@ def _pack(work: Callable[[Any], Any], allowed: Resources) -> tuple[_Parcel, list
 
 def _run(batch: _Tiles, parcel: _Parcel, *arrays: np.ndarray) -> tuple[list[Any], float]:
     """One of a worker's threads takes one core, whatever BLAS would like."""
-    device = {None: "cpu", "cpu": "torch:cpu"}.get(parcel.device, parcel.device)
-    with resources(threads=1, memory=parcel.memory, device=device), blas_threads(1):
+    with resources(threads=1, memory=parcel.memory, device=parcel.device or "cpu"), blas_threads(1):
         work, start = parcel.open(arrays), time.perf_counter()
         return [work(tile) for tile in batch.tiles], time.perf_counter() - start
 

@@ -1,12 +1,17 @@
-"""The primitives that a device other than the compiled loops supplies. Planners and solvers are shared."""
+"""The primitives that a device other than the compiled loops supplies. Planners and solvers are shared.
+
+The runtime knows no device. The package's `__init__` registers each backend, so any process that has imported hkm,
+a Dask worker too, can open one by name. A backend's code is imported only then.
+"""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from importlib import import_module
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Protocol
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from hkm.runtime.errors import InputError
 
@@ -43,18 +48,43 @@ class Device(Protocol):
         """Run an exact kernel's program, as `kernels.exact.loops.run` does."""
 
 
-def device_name(given: Any) -> str | None:
-    """None for the compiled loops, else PyTorch's name of the device."""
+class Backend(NamedTuple):
+    """Code that supplies devices."""
+
+    names: tuple[str, ...]  # as users write them, with N for any number
+    opener: str  # "module:function", for a function from one of the names to a Device
+    package: str  # what that module needs, and the extra of hkm that installs it
+
+    def serves(self, name: str) -> bool:
+        return re.sub(r":\d+$", ":N", name) in self.names
+
+
+_backends: list[Backend] = []
+
+
+def register_backend(backend: Backend) -> None:
+    """Let `hkm.resources(device=...)` take the backend's names."""
+    _backends.append(backend)
+
+
+def device_name(given: object) -> str | None:
+    """None for the compiled loops, else the registered name for text or for a library's own device object."""
     name = str(given).strip().lower()
-    if not isinstance(given, str) and type(given).__module__ == "torch" and name == "cpu":
-        return name
-    kind, colon, number = name.partition(":")
-    if name not in ("cpu", "torch:cpu") and not (kind == "cuda" and (number.isdecimal() or not colon)):
-        raise InputError(f"device must be 'cpu', 'cuda', 'cuda:N' or 'torch:cpu'; got {given!r}.")
-    return None if name == "cpu" else name.removeprefix("torch:")
+    qualified = f"{type(given).__module__}:{name}"  # a library's "cpu" is not our compiled loops
+    for spelling in (qualified, name):
+        if any(backend.serves(spelling) for backend in _backends):
+            return spelling
+    if name != "cpu":
+        known = ["cpu", *(each for backend in _backends for each in backend.names)]
+        raise InputError(f"device must be one of {', '.join(map(repr, known))}; got {given!r}.")
+    return None
 
 
 def open_device(name: str) -> Device:
-    if find_spec("torch") is None:
-        raise InputError(f"The device {name!r} needs PyTorch. Install hkm with its extra 'torch'.")
-    return import_module("hkm.torch.device").open_device(name)  # by name: that package builds on this one
+    """The device for a name that `device_name` gave."""
+    backend = next(backend for backend in _backends if backend.serves(name))
+    if find_spec(backend.package) is None:
+        raise InputError(
+            f"The device {name!r} needs {backend.package}. Install hkm with its extra '{backend.package}'."
+        )
+    return resolve_name(backend.opener)(name)

@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ class Resources:
     threads: int
     memory: int
     progress: Progress
-    device: str | None = None  # PyTorch's name for it; None for the compiled loops
+    device: str | None = None  # as `device_name` gives it; None for the compiled loops
     cluster: Any = None
 
     @property
@@ -104,8 +105,10 @@ def parse_bytes(size: int | float | str) -> int:
     return count
 
 
-def check_room(job: str, needed: float, remedy: str = "make the job smaller") -> None:
-    """Refuse a job that needs more than the memory budget."""
+def check_room(job: str, needed: float, remedy: str = "make the job smaller", *, most: float = inf) -> None:
+    """Refuse a job that needs more bytes than the memory budget, or than the `most` that its code can address."""
+    if needed > most:
+        raise InputError(f"{job} needs about {format_bytes(needed)}, over the limit of {format_bytes(most)}: {remedy}.")
     if needed > current().memory:
         raise InputError(
             f"{job} needs about {format_bytes(needed)}, and the budget is {format_bytes(current().memory)}. "

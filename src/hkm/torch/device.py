@@ -35,7 +35,7 @@ _precisions: list[list[str]] = []  # what the first of the overlapping requests 
 
 @cache
 def open_device(name: str) -> "TorchDevice":
-    kind, _, number = name.partition(":")
+    kind, _, number = name.removeprefix("torch:").partition(":")
     if kind == "cpu":
         return TorchDevice(torch.device(kind))
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0

@@ -15,8 +15,8 @@ from hkm.layers.base import DEFAULT_WIDTH, Shape
 from hkm.layers.linear import MAX_WIDTH, Templated
 from hkm.layers.network import Network, check_network, check_shape
 from hkm.layers.structure import walk
-from hkm.runtime.arrays import generator
 from hkm.runtime.errors import InputError, check_choice, check_count
+from hkm.runtime.sampling import generator
 from hkm.runtime.source import Mapped
 from hkm.torch.geometry import Action, channels_first
 from hkm.torch.plain import root_mean_square

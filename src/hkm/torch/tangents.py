@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from hkm.runtime.arrays import float_array
 from hkm.runtime.errors import InputError
 from hkm.runtime.progress import track
-from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.resources import check_room, current
 from hkm.runtime.tiles import spans
 from hkm.torch.geometry import array
 from hkm.torch.threads import torch_threads
@@ -51,12 +51,8 @@ def empirical_ntk(module: nn.Module, X: Any, Y: Any = None) -> np.ndarray:
 
 def _tile(count: int, other: int, symmetric: bool, size: int) -> tuple[int, int, int]:
     """How many rows, columns and outputs to take at once. Rows come first: each strip of them repeats the columns."""
+    check_room("Holding three of the module's gradients", 3 * size, "freeze some parameters")
     room = current().memory // size - 1  # autograd holds one more gradient
-    if room < 2:
-        raise InputError(
-            f"The module's gradient takes {format_bytes(size)}, and three must fit in memory. Freeze some "
-            "parameters, or allow more with hkm.resources(memory=...)."
-        )
     columns = 0 if symmetric and count <= room else int(np.clip(room // 8, 1, other))
     rows = min(count, room - columns)
     return rows, max(columns, 1), max(1, int(min(room, _IDEAL_BYTES / size) // (rows + columns)))

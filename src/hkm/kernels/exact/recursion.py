@@ -21,7 +21,7 @@ from hkm.layers.network import Network
 from hkm.layers.pooling import Flatten
 from hkm.runtime.errors import InputError
 from hkm.runtime.gemm import aligned
-from hkm.runtime.resources import current, format_bytes
+from hkm.runtime.resources import check_room, current
 from hkm.runtime.simd import SLOT_BYTES
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
@@ -75,12 +75,8 @@ class Recursion(Kernel):
         return GroupAverage(unit, module.group, input_shape=self.shape), order**2 if module.pool == "sum" else 1
 
     def prepare(self, X: np.ndarray) -> Rows:
-        if self.scratch_bytes > min(current().memory, SLOT_BYTES << 30):
-            raise InputError(
-                f"The exact kernel of this network needs {format_bytes(self.scratch_bytes)} of working memory for "
-                f"inputs of shape {self.shape}, and the budget is {format_bytes(current().memory)}. Raise it with "
-                "hkm.resources(memory=...) or --memory, or use smaller inputs."
-            )
+        job = f"The working memory of this exact kernel, for inputs of shape {self.shape},"
+        check_room(job, self.scratch_bytes, "use smaller inputs", most=SLOT_BYTES << 30)
         wholes = Rows(tuple(kernel.prepare(X) for kernel, _ in self.wholes))
         work = _LEAST_SIDE * (100 + sum(program.work for program in self.measures))
         rows = _LEAST_SIDE * int(np.clip(_TILE_WORK / 25 / work, 1, 256))
