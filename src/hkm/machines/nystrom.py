@@ -5,6 +5,7 @@ gradients are quicker. As in Falkon, the normal equations of the centres' own ro
 of other rows cuts the steps several times.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from hkm.kernels.base import Kernel
 from hkm.machines.cholesky import Cholesky, times_upper
 from hkm.machines.iterative import ROUGH, ConjugateGradients, tolerance_for
+from hkm.machines.posterior import SpanPosterior
 from hkm.machines.primal import NormalEquations, solve_streamed
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
@@ -20,22 +22,34 @@ from hkm.runtime.blas import blas_threads
 from hkm.runtime.source import Mapped
 from hkm.runtime.tiles import map_tiles, rows_per_batch, spans
 
+Keeper = Callable[[SpanPosterior], None]
+
 _SAMPLE = 6  # rows per centre in the preconditioner
 _STEPS = 25  # about what a solve takes
 
 
 def solve_nystrom(
-    kernel: Kernel, A: Any, Z: Any, task: Task, alpha: float | None, seed: int, own_rows: np.ndarray
+    kernel: Kernel,
+    A: Any,
+    Z: Any,
+    task: Task,
+    alpha: float | None,
+    seed: int,
+    own_rows: np.ndarray,
+    keep: Keeper | None,
 ) -> Solution:
     """`A` and `Z` are prepared inputs and centres. `own_rows` are the rows of `A` that are known to be centres."""
     root, jitter = _inverse_root(kernel.matrix(Z, label=None))
     alpha = None if alpha is None else max(alpha, jitter)  # or the jitter's own directions would be fitted
     features = Mapped(lambda batch: times_upper(kernel.block(batch, Z), root), A, (len(Z),))
+    normal = NormalEquations(features, task, root.dtype)
     saved = 2 * len(Z) * (1 - _SAMPLE * len(Z) / len(A))
     if saved > _STEPS * (kernel.cost(A) + 8 * task.targets.shape[1]):
-        solution = _iterate(kernel, A, Z, root, NormalEquations(features, task, root.dtype), alpha, seed, own_rows)
+        solution, added = _iterate(kernel, A, Z, root, normal, alpha, seed, own_rows)
     else:
-        solution = replace(solve_streamed(features, task, alpha, seed, root.dtype), solver="nystrom")
+        solution, added = replace(solve_streamed(normal, alpha, seed), solver="nystrom"), np.arange(len(task))
+    if keep is not None:
+        keep(SpanPosterior.of(kernel, normal, solution, root, task.row_weights[added] @ kernel.diagonal(A)[added]))
     return replace(solution, coef=_product(root, solution.coef))
 
 
@@ -60,7 +74,8 @@ def _iterate(
     alpha: float | None,
     seed: int,
     own_rows: np.ndarray,
-) -> Solution:
+) -> tuple[Solution, np.ndarray]:
+    """The solution, and the sample of rows that `normal` then holds."""
     task = normal.task
     kept, held, rest = normal.split(seed)
     sample = np.union1d(np.random.default_rng(seed).choice(kept, min(len(kept), _SAMPLE * len(Z)), False), own_rows)
@@ -101,4 +116,4 @@ def _iterate(
     alpha, state.X, left_out = normal.choose(fit, held, normal.read(held), alpha, seed)
     everything = np.arange(len(task))
     state.set_system(state.B + gather(np.concatenate([held, rest])), gather(everything, state.X))
-    return normal.solution(fit(alpha, everything, tolerance_for(root.dtype)), alpha, left_out, "nystrom-cg")
+    return normal.solution(fit(alpha, everything, tolerance_for(root.dtype)), alpha, left_out, "nystrom-cg"), sample

@@ -38,6 +38,7 @@ class NormalEquations:
         self.source, self.task, self.width = source, task, source.shape[1] + 1
         self.system = Cholesky(np.zeros((self.width, self.width), dtype))
         self.sides = np.zeros((self.width, task.targets.shape[1]))
+        self.squares = np.zeros(task.targets.shape[1])  # Σ w (y - mean)²
         self.mean = np.average(task.targets, axis=0, weights=task.weights)
         self.shift: Any = None
         spare = max(current().memory - self.system.matrix.nbytes, current().memory / 4)
@@ -58,6 +59,7 @@ class NormalEquations:
         if task.weights is not None:
             D *= roots.astype(D.dtype)
         self.system.add_rows(D)
+        self.squares += np.sum((roots * (task.targets - self.mean)) ** 2, axis=0)
         with blas_threads():
             self.sides += ((roots * (task.targets - self.mean)).T.astype(D.dtype) @ D).T
 
@@ -77,15 +79,16 @@ class NormalEquations:
             self.read(parts[0][: min(self.room, 256)])
         source, task, shift, dtype = self.source, self.task, self.shift, self.system.matrix.dtype
 
-        def work(rows: np.ndarray) -> tuple[Cholesky, np.ndarray]:
+        def work(rows: np.ndarray) -> tuple[Cholesky, np.ndarray, np.ndarray]:
             part = NormalEquations(source, task, dtype)
             part.shift = shift
             part.stream(rows)
-            return part.system, part.sides
+            return part.system, part.sides, part.squares
 
-        for system, sides in map_tiles(work, parts, label="Fitting", portable=True):
+        for system, sides, squares in map_tiles(work, parts, label="Fitting", portable=True):
             self.system.add(system)
             self.sides += sides
+            self.squares += squares
 
     def ridge(self, alpha: float) -> np.ndarray:
         least = least_ridge(self.system.diagonal, self.system.matrix.dtype)
@@ -123,9 +126,9 @@ class NormalEquations:
         return kept, held[scored], held[~scored]
 
 
-def solve_streamed(source: Source, task: Task, alpha: float | None, seed: int, dtype: Any) -> Solution:
+def solve_streamed(normal: NormalEquations, alpha: float | None, seed: int) -> Solution:
     """Read each row once. The hold-out waits in memory until it has chosen the penalty, and then joins the rest."""
-    normal = NormalEquations(source, task, dtype)
+    task, dtype = normal.task, normal.system.matrix.dtype
     kept, held, rest = normal.split(seed)
     normal.stream(kept)
     system, state, factored = normal.system, ConjugateGradients(normal.sides.copy()), -1.0

@@ -53,18 +53,29 @@ def ridge_from_features(source: Source, task: Task, alpha: float | str = "auto",
 
 
 def ridge_from_kernel(
-    kernel: Kernel, X: Any, task: Task, alpha: float | str = "auto", *, centers: Any = None, seed: int = 0
+    kernel: Kernel,
+    X: Any,
+    task: Task,
+    alpha: float | str = "auto",
+    *,
+    centers: Any = None,
+    seed: int = 0,
+    keep: nystrom.Keeper | None = None,
 ) -> Solution:
-    """Kernel ridge on the inputs `X`. `centers`, an array or a number of rows to draw, restricts f to their span."""
+    """Kernel ridge on the inputs `X`. `centers`, an array or a number of rows to draw, restricts f to their span.
+
+    A fit in the span of centres calls `keep`, if given, with its posterior.
+    """
     penalty, rows, X = check_alpha(alpha), counted_rows(task), np.asarray(X)
     if len(rows) < len(task):
-        return _renumbered(ridge_from_kernel(kernel, X[rows], task[rows], alpha, centers=centers, seed=seed), rows)
+        part = ridge_from_kernel(kernel, X[rows], task[rows], alpha, centers=centers, seed=seed, keep=keep)
+        return _renumbered(part, rows)
     A, n, memory = kernel.prepare(X), len(X), current().memory
     itemsize = kernel.block_diag(A[:1]).itemsize
     if centers is not None and np.ndim(centers):
         centers = check_centers(centers, X)
         return replace(
-            _solve_centers(kernel, A, kernel.prepare(centers), task, penalty, seed, rows[:0]), centers=centers
+            _solve_centers(kernel, A, kernel.prepare(centers), task, penalty, seed, rows[:0], keep), centers=centers
         )
     count = n if centers is None else min(n, check_count("centers", centers))
     if count == n and (exact := _solve_exact(kernel, A, itemsize, task, penalty, seed)):
@@ -72,7 +83,12 @@ def ridge_from_kernel(
     if count == n:
         count = min(MOST_AUTO_CENTERS, n - 1, int(np.sqrt(memory / 6 / itemsize)))
     chosen = np.sort(np.random.default_rng(seed).choice(n, count, replace=False))
-    return replace(_solve_centers(kernel, A, A[chosen], task, penalty, seed, chosen), centers=X[chosen])
+    return replace(_solve_centers(kernel, A, A[chosen], task, penalty, seed, chosen, keep), centers=X[chosen])
+
+
+def normal_equations(source: Source, task: Task, dtype: np.dtype) -> primal.NormalEquations:
+    """Empty normal equations for rows of features in `dtype`."""
+    return primal.NormalEquations(source, task, np.float64 if source.shape[1] <= _NARROW else dtype)
 
 
 def check_alpha(alpha: Any) -> float | None:
@@ -126,10 +142,17 @@ def _solve_exact(kernel: Kernel, A: Any, itemsize: int, task: Task, alpha: float
 
 
 def _solve_centers(
-    kernel: Kernel, A: Any, Z: Any, task: Task, alpha: float | None, seed: int, own_rows: np.ndarray
+    kernel: Kernel,
+    A: Any,
+    Z: Any,
+    task: Task,
+    alpha: float | None,
+    seed: int,
+    own_rows: np.ndarray,
+    keep: nystrom.Keeper | None,
 ) -> Solution:
     check_room(f"Kernel ridge with {len(Z):,} centers", 2.5 * len(Z) ** 2 * kernel.block_diag(Z[:1]).itemsize)
-    return nystrom.solve_nystrom(kernel, A, Z, task, alpha, seed, own_rows)
+    return nystrom.solve_nystrom(kernel, A, Z, task, alpha, seed, own_rows, keep)
 
 
 def _solve_features(source: Source, task: Task, alpha: float | None, seed: int, dtype: np.dtype) -> Solution:
@@ -141,7 +164,7 @@ def _solve_features(source: Source, task: Task, alpha: float | None, seed: int, 
     primal_bytes, dual_bytes = 1.2 * d * d * dtype.itemsize, 2.4 * n * n * dtype.itemsize
     wide = n <= d + 1 or (d > SPECTRAL_MOST and n <= CLOSED_FORM_MOST)
     if primal_bytes <= memory and not (wide and dual_bytes + n * d * dtype.itemsize <= memory):
-        return primal.solve_streamed(source, task, alpha, seed, np.float64 if d <= _NARROW else dtype)
+        return primal.solve_streamed(normal_equations(source, task, dtype), alpha, seed)
     check_room(f"Ridge on {n:,} rows of {d:,} features", min(primal_bytes, dual_bytes))
     return _solve_wide(source, task, alpha, seed, dtype)
 
