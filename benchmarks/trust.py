@@ -26,7 +26,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import cross_val_predict
 
 import hkm
-from hkm.auto import estimators, head
+from hkm.auto import head, sketched_model
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.trust.methods import Diagnosed
 from hkm.machines.trials import Trials
@@ -62,7 +62,7 @@ def timed(work, *arguments, **options):
 
 def fit_with_cost(estimator, X, y):
     """The seconds of the fit, and of the estimate, the search for copies, calibration and `label_issues`."""
-    spent, steps = [], ((Diagnosed, "_judge"), (estimators, "regrouped"), (head, "same_features"), (Trials, "add"))
+    spent, steps = [], ((Diagnosed, "_judge"), (sketched_model, "_regrouped"), (head, "first_alike"), (Trials, "add"))
     originals = [getattr(*step) for step in steps]
 
     def watched(work):
@@ -103,7 +103,7 @@ def estimates(options):
             seconds, cost = fit_with_cost(model, X, y)
             if hasattr(model, "classes_"):
                 chances, labels = model.predict_proba(X_test), np.searchsorted(model.classes_, y_test)
-                sets = model._sets(chances, 0.9, False)  # what predict_set gives, without a second pass
+                sets = model.sets_of(chances, 0.9, False)  # what predict_set gives, without a second pass
                 score, error = np.mean(chances.argmax(axis=1) == labels), calibration_error(chances, labels)
                 covered, size = sets[np.arange(len(sets)), labels].mean(), sets.sum(axis=1).mean()
             else:
@@ -139,6 +139,9 @@ class OnFeatures(NetworkModel):
 
     def compute(self, items):
         return items
+
+    def previews(self, X, rows):
+        return []
 
 
 @cache

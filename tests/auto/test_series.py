@@ -9,7 +9,7 @@ from oracles import finite
 
 import hkm
 from hkm.auto.head import check_head_room
-from hkm.auto.trust.duplicates import Duplicate, duplicates
+from hkm.auto.trust.duplicates import Duplicate
 from hkm.layers import Conv, Flatten, GlobalPool, Group, Pool, Relu
 
 LENGTH = 64
@@ -200,7 +200,7 @@ def test_smooth_series_that_are_merely_alike_are_not_copies():
 
 def test_copies_of_long_series_are_found_also_when_reversed(model):
     X = list(np.random.default_rng(0).normal(size=(6, 100_003)))
-    found, _ = duplicates(model.model_, [*X, X[2][::-1]])
+    found, _ = model.copies([*X, X[2][::-1]])
     assert found == [Duplicate(6, 2, "reversed")]
 
 

@@ -82,7 +82,7 @@ def test_fit_prints_the_estimate_beside_the_baseline_and_writes_the_report(folde
     ],
 )
 def test_files_are_left_out_by_subfolder_pattern_or_column(folder, tmp_path, monkeypatch, arguments):
-    monkeypatch.setattr("hkm.auto.head.same_features", lambda gram: [])
+    monkeypatch.setattr("hkm.auto.head.first_alike", lambda gram: np.arange(len(gram)))
     result = run("fit", folder / arguments[0], "-o", tmp_path / "m.hkm", *LOW, "--leave-out-by", *arguments[1:])
     model = hkm.load(tmp_path / "m.hkm")
     assert "Leaving out 6 groups" in result.stderr
@@ -177,7 +177,7 @@ def test_the_plot_says_what_its_colours_mean_and_has_no_bar_without_evidence(fol
     assert "Red: for the prediction" in drawn.read_text()
     model, X = hkm.load(table / "m.hkm"), pd.DataFrame({"cause": [0.5], "idle": [0.0]})
     plot_evidence(model, X, [(0, "some", np.array([1.0, 0])), (0, "none", np.zeros(2))], list(X), drawn)
-    assert "Red: raises the amount" in drawn.read_text()
+    assert "Red: raises the prediction" in drawn.read_text()
     assert "cause" in drawn.read_text() and "idle" not in drawn.read_text()
 
 

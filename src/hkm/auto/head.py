@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.copies import same_features, with_copies_grouped
 from hkm.auto.scaler import CHUNK, Scaler
+from hkm.machines.copies import first_alike, with_copies_grouped
 from hkm.machines.regression import Regression
 from hkm.machines.ridge import ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
@@ -127,7 +127,7 @@ def fit_head(
     rest = np.setdiff1d(np.arange(count), first)
     kept[rest] = read_bytes(rest)
     gram = scaler.gram(kept)
-    head = _head_on(scaler, kept, gram, with_copies_grouped(task, same_features(gram)), gammas, seed)
+    head = _head_on(scaler, kept, gram, with_copies_grouped(task, first_alike(gram)), gammas, seed)
     if count <= HELD_GRAM_MOST:
         vars(head)["gram"] = gram
     return head

@@ -1,36 +1,49 @@
 """What the recipes for images and for series share: a network's features under a head."""
 
+from abc import abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from hkm.auto.head import Head
+from hkm.auto.head_examples import HeadExamples
+from hkm.auto.recipe import Model
+from hkm.auto.trust.evidence import Evidence, grid_credits
+from hkm.auto.trust.examples import Examples
+from hkm.auto.trust.training import Training
 from hkm.layers import Concat, Network
 from hkm.layers.base import Shape, chain_shape
-from hkm.machines.task import LeftOut
+from hkm.machines.task import LeftOut, Task
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import rows_per_batch, stack_tiles
 
 SPREAD_SHARE = 0.25  # of the weight that the mean over the group has
 
 
-class NetworkModel:
+class NetworkModel(Model):
     """A fitted recipe in three steps: `inputs`, `compute` and the `head`."""
 
     head: Head
 
+    evidence_cells: ClassVar[int]  # along each axis of an input; each cell costs four predictions
+
+    @abstractmethod
     def inputs(self, X: Any) -> Any:
         """What the network sees: float32 items with channels last and a mean near 0, made as they are indexed."""
-        raise NotImplementedError
 
+    @abstractmethod
     def compute(self, items: Any) -> np.ndarray:
         """Raw features (n, columns) of a batch of `inputs`, on the calling thread."""
-        raise NotImplementedError
+
+    @property
+    def width(self) -> int:
+        return len(self.head.scaler.mean)
 
     def raw_features(self, X: Any) -> Source:
-        return Mapped(self.compute, self.inputs(X), self.head.scaler.mean.shape)
+        return Mapped(self.compute, self.inputs(X), (self.width,))
 
     def features(self, X: Any) -> np.ndarray:
         raw = self.raw_features(X)
@@ -43,6 +56,29 @@ class NetworkModel:
     @property
     def left_out(self) -> LeftOut:
         return self.head.solution.left_out
+
+    def left_out_groups(self, task: Task) -> np.ndarray | None:
+        return self.head.groups
+
+    def examples(self, training: Training) -> Examples | None:
+        head = self.head
+        if head.rows is None:
+            return None
+        examples = HeadExamples(self, head.rows, head.gamma, head.solution.alpha, head)
+        return examples[np.flatnonzero(np.isin(head.rows, training.counted))]
+
+    def without_examples(self, task: Task, seed: int) -> Self:
+        head = self.head.without_examples(task, seed)
+        return replace(self, head=head, choices={**self.choices, "head": str(head)})  # type: ignore[type-var]
+
+    def evidence(self, X: Any) -> Evidence:
+        """A blank has the training mean everywhere."""
+        inputs = self.inputs(X)
+
+        def scores(items: Source) -> np.ndarray:
+            return self.head.scores(Mapped(self.compute, items, (self.width,)))
+
+        return lambda row: grid_credits(scores, np.asarray(inputs[row : row + 1][0]), self.evidence_cells)
 
     def __getstate__(self) -> dict[str, Any]:
         cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}

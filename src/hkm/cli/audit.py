@@ -32,7 +32,7 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """List the labels that are likely to be wrong, and the examples that are copies of others."""
-    from hkm.auto.trust.duplicates import Duplicate, duplicates
+    from hkm.auto.trust.duplicates import Duplicate
 
     check_choice("--effort", effort, ("low", "medium", "high"))
     if report is not None:
@@ -41,7 +41,7 @@ def audit(
     other = read(test, like=train, labels=False, target=None, id=None, part=None) if test else None
     model = fitted(train, effort=effort, backbone=backbone, random_state=seed)
     found, names, labels = model.audit_labels(train.X), model.example_names_, train.y.tolist()  # type: ignore[union-attr]
-    own, shared = duplicates(model.model_, train.X, None if other is None else other.X)
+    own, shared = model.copies(train.X, None if other is None else other.X)
 
     def copy(each: Duplicate, called: tuple[str, ...]) -> dict[str, Any]:
         return {"name": called[each.row], "original": names[each.original], "how": each.how}

@@ -6,6 +6,7 @@ from typing import Any
 import hkm
 from hkm.cli.options import Json, ModelPath
 from hkm.cli.terminal import print_facts, print_json, printable
+from hkm.report.figures import choice_title
 from hkm.runtime.resources import format_bytes
 
 
@@ -53,6 +54,7 @@ def description(model: Any) -> dict[str, Any]:
 
 
 def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> None:
+    from hkm.auto.kinds import kind_named
     from hkm.data.names import listed
 
     classes, score = facts["classes"], facts["validation_score"]
@@ -65,8 +67,8 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
         "Sample rate": facts["rate"] and f"{facts['rate']:,} Hz",
         "Windows": facts["window"] and f"{facts['window']:,} samples, every {facts['hop']:,}",
         "No-data value": facts["nodata"],
-        "Symmetry": facts["symmetry"] or ("none" if facts["kind"] in ("image", "series") else None),
-        **{label[:1].upper() + label[1:]: text for label, text in facts["choices"].items()},
+        "Symmetry": facts["symmetry"] or ("none" if facts["kind"] and kind_named(facts["kind"]).axes else None),
+        **{choice_title(label): text for label, text in facts["choices"].items()},
     }
     if score is not None:
         name, guess, form = ("R2", "mean", ".3f") if classes is None else ("accuracy", "commonest", ".1%")

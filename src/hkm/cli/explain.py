@@ -52,7 +52,7 @@ def explain(
     about = [f" ({targets[output] if targets else output + 1})" if len(outputs) > 1 else "" for output in outputs]
     found = [(row, name + about[output], each[output][row]) for row, name in enumerate(names) for output in outputs]
     columns = None
-    if estimator.kind_ == "table":
+    if hasattr(estimator, "n_features_in_"):
         columns = list(map(str, getattr(estimator, "feature_names_in_", range(1, estimator.n_features_in_ + 1))))
     if plot is not None:
         plot_evidence(

@@ -38,7 +38,7 @@ def read_grouped(read: Reader, paths: Sequence[Path], by: str, **how: Any) -> Da
         keys = [cells[name][start] for name, start in zip(data.names, data.starts)]
     elif place is not None:
         keys = list(read(paths, **how, text=[columns[place]], id=by, quiet=True).names)
-        if data.kind == "table":
+        if isinstance(data.X, pd.DataFrame):
             data = replace(data, X=data.X.drop(columns=columns[place], errors="ignore"))
     elif data.named_by != "file":
         has = f"{paths[0]} has no column {by!r}.{suggest(by, columns) or f' Its columns are {listed(columns)}.'}"

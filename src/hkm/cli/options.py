@@ -46,7 +46,7 @@ Backbone = Annotated[
 ]
 Kind = Annotated[str, Option("--kind", metavar="KIND", help="image, series or table.")]
 Classify = Annotated[
-    bool | None, Option("--classify/--regress", help="Predict classes, or amounts.", show_default=False)
+    bool | None, Option("--classify/--regress", help="Predict classes, or numbers.", show_default=False)
 ]
 Seed = Annotated[int, Option(metavar="N", min=0, help="The seed of every random choice.")]
 LeaveOutBy = Annotated[

@@ -41,14 +41,14 @@ def predict(
     if per_class and (coverage is None or not hasattr(estimator, "classes_")):
         raise InputError("--per-class goes with --coverage, for a model that predicts classes.")
     if proba and not hasattr(estimator, "predict_proba"):
-        raise InputError(f"--proba gives the probabilities of classes, but {model} predicts amounts.")
+        raise InputError(f"--proba gives the probabilities of classes, but {model} is a regression.")
     items = read(data, like=estimator, labels=False)
 
     def answers(X: Any) -> Columns:
         unlike = [("novelty", estimator.novelty(X).round(2).tolist())] if novelty else []
         if hasattr(estimator, "classes_"):
             return [*_classes(estimator, X, proba, coverage, per_class), *unlike]
-        return [*_amounts(estimator, X, coverage), *unlike]
+        return [*_targets(estimator, X, coverage), *unlike]
 
     with in_batches(estimator, items, answers, "Predicting") as batches:
         first = next(batches)
@@ -66,7 +66,7 @@ def identities(data: "Data") -> Columns:
     return columns
 
 
-def _amounts(model: Any, X: Any, coverage: float | None) -> Columns:
+def _targets(model: Any, X: Any, coverage: float | None) -> Columns:
     predicted = model.predict(X).reshape(len(X), -1)
     parts = {"prediction": predicted}
     if coverage is not None:
@@ -86,7 +86,7 @@ def _classes(model: Any, X: Any, proba: bool, coverage: float | None, per_class:
     chances, classes = model.predict_proba(X), model.classes_
     columns: Columns = [("prediction", classes[chances.argmax(axis=1)].tolist())]
     if coverage is not None:
-        sets = zip((-chances).argsort(axis=1, kind="stable"), model._sets(chances, coverage, per_class))
+        sets = zip((-chances).argsort(axis=1, kind="stable"), model.sets_of(chances, coverage, per_class))
         columns.append(("set", ("|".join(map(str, classes[order[held[order]]])) for order, held in sets)))
     if proba:
         columns += [(f"p_{name}", map(_six_digits, column)) for name, column in zip(classes.tolist(), chances.T)]

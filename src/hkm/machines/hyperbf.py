@@ -14,6 +14,7 @@ from hkm.features.kmeans import kmeans
 from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
+from hkm.machines.copies import first_equal
 from hkm.machines.objective import Objective, Parameters, project
 from hkm.machines.regression import Regression
 from hkm.machines.ridge import check_alpha, check_centers, counted_rows, ridge_from_kernel
@@ -161,7 +162,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     def _draw_centers(self, objective: Objective, seed: int) -> np.ndarray:
         order = shuffle_rows(len(objective.X), seed, most=_ROWS_PER_CLUSTER * self.centers)
         rows = objective.X[order]
-        distinct = np.sort(np.unique(rows, axis=0, return_index=True)[1])
+        distinct = np.unique(first_equal(rows))
         if self.init == "sample" or len(distinct) <= self.centers:
             return rows[distinct[: self.centers]].astype(np.float64)
         weights = objective.task.row_weights[order]

@@ -24,6 +24,10 @@ class Trials:
         if np.isfinite(sums).all():
             self._contests.setdefault((*contest, len(sizes)), (len(units), sizes, []))[2].append(sums)
 
+    def clear(self) -> None:
+        """Forget the candidates so far, as when all choices are made again."""
+        self._contests.clear()
+
     def optimism(self, count: int) -> float:
         """How far the winners' mean error on `count` rows is expected to lie below that on new ones.
 

@@ -11,9 +11,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hkm.data.images import Images
+from hkm.auto.previews import Picture, Trace
 from hkm.report.density import figure_format
-from hkm.report.pictures import displayed
 from hkm.runtime.atomic import replacing
 
 MOST_PANELS = 48
@@ -28,22 +27,23 @@ def plot_evidence(
     columns: Sequence[str] | None,
     path: str | os.PathLike[str],
 ) -> None:
-    """A panel for each row of `X`, title and evidence. `columns` name a table's."""
-    across, down, X = min(len(panels), _ACROSS), -(-len(panels) // _ACROSS), model._inputs(X)
-    inputs = Images(X) if model.kind_ == "image" else model.model_.inputs(X) if columns is None else None
+    """A panel for each row of `X`, title and evidence. `columns` name the evidence's parts, if they have names."""
+    across, down = min(len(panels), _ACROSS), -(-len(panels) // _ACROSS)
+    previews = model.previews(X, np.array([row for row, _, _ in panels]))
     with rc_context({"text.parse_math": False, "text.usetex": False, "font.size": 8}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(3.8 * across, 2.5 * down), dpi=110, layout="constrained")
-        for place, (row, title, evidence) in enumerate(panels, 1):
+        for place, ((_, title, evidence), preview) in enumerate(zip(panels, previews), 1):
             axes = figure.add_subplot(down, across, place)
             axes.set_title(textwrap.fill(_drawable(title if len(title) < 90 else f"...{title[-85:]}"), 50), fontsize=8)
-            if columns is not None:
-                _bars(axes, evidence, columns)
-            elif isinstance(inputs, Images):
-                _beside_image(axes, evidence, displayed(inputs, row))
-            elif inputs is not None:
-                _behind_series(axes, evidence, np.asarray(inputs[row : row + 1][0]))
-        sides = "raises the amount; blue: lowers it", "for the prediction; blue: against it"
+            match preview:
+                case Picture(pixels):
+                    _beside_image(axes, evidence, pixels)
+                case Trace(samples):
+                    _behind_series(axes, evidence, samples)
+                case _:
+                    _bars(axes, evidence.ravel(), columns or [str(part + 1) for part in range(evidence.size)])
+        sides = "raises the prediction; blue: lowers it", "for the prediction; blue: against it"
         figure.supxlabel(f"Red: {sides[hasattr(model, 'classes_')]}", fontsize=8)
         with replacing(path) as draft:
             figure.savefig(draft, format=figure_format(path))

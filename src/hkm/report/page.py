@@ -6,25 +6,23 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from jinja2 import Environment, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
 import hkm
-from hkm.auto.trust.curve import learning_curve
+from hkm.auto.kinds import kind_named
+from hkm.auto.previews import Cells, Preview
 from hkm.auto.trust.methods import Diagnosed
-from hkm.data.columns import as_columns
 from hkm.machines.classification import Classification, class_figures, reliability
 from hkm.machines.regression import regression_figures
 from hkm.report import charts
-from hkm.report.figures import number_text
-from hkm.report.pictures import templates, thumbnails
+from hkm.report.figures import choice_title, number_text
+from hkm.report.pictures import templates, thumbnail
 from hkm.runtime.atomic import check_writable, replacing
 from hkm.runtime.errors import InputError, check_number
 
-_MATRIX_MOST, _CLASSES_SHOWN, _TARGETS_SHOWN, _CELLS_SHOWN = 26, 30, 6, 6
+_MATRIX_MOST, _CLASSES_SHOWN, _TARGETS_SHOWN = 26, 30, 6
 _SUSPECTS = 8, 32
-_WEIGHED_ROWS = 2000
 
 
 def write_report(
@@ -52,6 +50,7 @@ def write_report(
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
     environment.filters["number_text"] = number_text
+    environment.filters["choice_title"] = choice_title
     template = environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
     page = template.render(_contents(model, X, names), test_score=test_score)
     with replacing(path) as draft:
@@ -61,16 +60,17 @@ def write_report(
 def _contents(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
     training = model.training_
     rows, scores = training.left_out.rows, training.left_out.scores
-    given = model._labels(training.answers[rows])
+    given = model.labels_of(training.answers[rows])
     return {
         "model": model,
         "version": hkm.__version__,
+        "kind": kind_named(model.kind_),
         "judged": len(rows),
         "grouped": training.groups is not None,
         "classes": _classes(model, given, scores) if hasattr(model, "classes_") else None,
-        "amounts": None if hasattr(model, "classes_") else _amounts(model, given, model._labels(scores)),
+        "targets": None if hasattr(model, "classes_") else _targets(model, given, model.labels_of(scores)),
         "curve": _curve(model),
-        "symmetries": getattr(model.model_, "symmetry_scores", {}),
+        "symmetries": model.model_.symmetry_trials,
         "templates": templates(model.network_),
         "labels": _labels(model, X, names),
     }
@@ -94,11 +94,11 @@ def _classes(model: Any, given: np.ndarray, scores: np.ndarray) -> dict[str, Any
         "each": each,
         "calibration_error": np.average(np.abs(stated - found), weights=counts),
         "reliability": charts.reliability_chart(counts, stated, found),
-        "set_size": model._sets(chances, 0.9, False).sum(axis=1).mean(),
+        "set_size": model.sets_of(chances, 0.9, False).sum(axis=1).mean(),
     }
 
 
-def _amounts(model: Any, given: np.ndarray, predicted: np.ndarray) -> list[dict[str, Any]]:
+def _targets(model: Any, given: np.ndarray, predicted: np.ndarray) -> list[dict[str, Any]]:
     given, predicted = given.reshape(len(given), -1).T, predicted.reshape(len(given), -1).T
     numbered = ["the target"] if len(given) == 1 else [f"target {number + 1}" for number in range(len(given))]
     names = getattr(getattr(model, "reading_", None), "targets", ()) or numbered
@@ -117,7 +117,7 @@ def _amounts(model: Any, given: np.ndarray, predicted: np.ndarray) -> list[dict[
 def _curve(model: Any) -> dict[str, Any] | None:
     if not model.holds_examples_:
         return None
-    counts, scores = learning_curve(model._examples, model.training_, model.validation_score_)
+    counts, scores = model.learning_curve()
     if len(counts) < 2:
         return None
     return {
@@ -134,43 +134,25 @@ def _labels(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
 
     audit = model.audit_labels(X)
     rows = audit.rows[: np.clip(-(-audit.likely // _SUSPECTS[0]) * _SUSPECTS[0], *_SUSPECTS)]
-    pictures: Sequence[str | None] = [None] * len(rows)
-    cells: list[list[tuple[str, str]]] = [[] for _ in rows]
-    if X is not None and model.kind_ != "table":
-        pictures = thumbnails(model, X, rows)
-    elif X is not None:
-        cells = _cells(model.model_, model._inputs(X), rows)
+    previews = [None] * len(rows) if X is None else model.previews(X, rows)
     suspects = [
         {
             "name": f"example {row}" if names is None else names[row],
             "given": text(audit.given[place]),
             "suggested": text(audit.suggested[place]),
             "likely": place < audit.likely,
-            "picture": pictures[place],
-            "cells": cells[place],
+            "picture": thumbnail(previews[place]),
+            "cells": _cells(previews[place]),
         }
         for place, row in enumerate(rows)
     ]
     return {"likely": audit.likely, "judged": len(audit.rows), "suspects": suspects}
 
 
-def _cells(model: Any, X: Any, rows: np.ndarray) -> list[list[tuple[str, str]]]:
-    """For each of a table's `rows`, the names and values of the columns that weigh most in the model's norm."""
-    encoding, table, shown = model.encoding, as_columns(X), []
-    if encoding.columns:
-        sample = encoding.encode(table.take(np.arange(0, len(table), len(table) // _WEIGHED_ROWS + 1)))
-        shares, columns = np.bincount(encoding.sources, model.norm.influence(sample)), encoding.select(table)[0]
-        for place in np.argsort(-shares)[:_CELLS_SHOWN]:
-            position = encoding.columns[place].position
-            shown.append((encoding.names[position] if encoding.names else f"x{position}", columns[place]))
+def _cells(preview: Preview | None) -> list[tuple[str, str]]:
+    def text(cell: object) -> str:
+        if isinstance(cell, float | np.floating):
+            return number_text(float(cell), 5)
+        return "empty" if cell is None else str(cell)
 
-    def text(cell: Any) -> str:
-        return (
-            "empty"
-            if pd.isna(cell)
-            else number_text(float(cell), 5)
-            if isinstance(cell, float | np.floating)
-            else str(cell)
-        )
-
-    return [[(name, text(column.iloc[row])) for name, column in shown] for row in rows]
+    return [(name, text(cell)) for name, cell in preview.cells] if isinstance(preview, Cells) else []

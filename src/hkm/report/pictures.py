@@ -1,13 +1,12 @@
 """Small pictures of inputs and of templates."""
 
 import io
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from hkm.data.images import Images
-from hkm.layers import Conv, Dense, PatchNorm
+from hkm.auto.previews import Picture, Preview, Trace
+from hkm.layers import Conv, Dense, Network, PatchNorm
 from hkm.layers.structure import walk
 from hkm.report.charts import BLUE, data_address
 
@@ -16,28 +15,17 @@ _TEMPLATE_SETS, _TEMPLATES = 4, 24
 _TRACE_POINTS = 240
 
 
-def displayed(images: Images, row: int) -> np.ndarray:
-    """An image as RGB bytes. Other types are stretched over their range; of many bands, the first three show."""
-    pixels = next(images.blocks(np.array([row]), (_SIDE, _SIDE))).pixels[0]
-    step = max(1, min(pixels.shape[:2]) // (4 * _SIDE))
-    pixels = pixels[::step, ::step, : 3 if pixels.shape[2] >= 3 else 1]
-    if pixels.dtype != np.uint8:
-        low, high = np.quantile(pixels := pixels.astype(np.float64), (0.005, 0.995))
-        pixels = (255 * np.clip((pixels - low) / ((high - low) or 1), 0, 1)).astype(np.uint8)
-    return np.ascontiguousarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)))
+def thumbnail(preview: Preview | None) -> str | None:
+    """The data address of a small picture, for a preview that has one."""
+    match preview:
+        case Picture(pixels):
+            return _png(pixels)
+        case Trace(samples):
+            return _trace(samples)
+    return None
 
 
-def thumbnails(model: Any, X: Any, rows: np.ndarray) -> list[str]:
-    """Of the images or series at `rows`, where `X` is as the estimator `model` takes it."""
-    X = model._inputs(X)
-    if model.kind_ == "image":
-        images = Images(X)
-        return [_png(displayed(images, row)) for row in rows]
-    inputs = model.model_.inputs(X)
-    return [_trace(np.asarray(inputs[row : row + 1][0])) for row in rows]
-
-
-def templates(network: Any) -> list[tuple[str, list[str]]]:
+def templates(network: Network | None) -> list[tuple[str, list[str]]]:
     """A caption and some pictures for each size of template that looks at the input itself."""
     found: dict[tuple[int, ...], np.ndarray] = {}
     before, channels = None, None

@@ -10,7 +10,6 @@ from sklearn.exceptions import NotFittedError
 import hkm
 from hkm.auto import head
 from hkm.auto.trust import evidence
-from hkm.auto.trust.curve import learning_curve
 
 
 @pytest.fixture(scope="module", params=[0.0, 0.2], ids=["linear", "gaussian"])
@@ -70,7 +69,7 @@ def test_a_leap_at_the_first_or_last_turn_singles_out_no_cell():
     def scores(shown):
         return (3.0 * shown.any(axis=1) + 9.0 * shown.all(axis=1) + shown[:, 5])[:, None]
 
-    credits, _ = evidence._credits(scores, 24, 2, level=True)
+    credits, _ = evidence.shapley_credits(scores, 24, 2, level=True)
     np.testing.assert_allclose(credits[:, 0], 12 / 24 + (np.arange(24) == 5))  # the Shapley values
 
 
@@ -99,7 +98,7 @@ def test_the_learning_curve_agrees_with_fits_on_fewer_examples():
     X, y = uneven_noise(1400)
     y = y + 10 * np.sin(6 * X[:, 1])
     model = hkm.HKMRegressor(effort="low").fit(X[:400], y[:400])
-    counts, scores = learning_curve(model._examples, model.training_, model.validation_score_)
+    counts, scores = model.learning_curve()
     assert counts.tolist() == [25, 50, 100, 200, 400] and scores[-1] == pytest.approx(model.validation_score_)
     refits = [hkm.HKMRegressor().fit(X[at : at + 25], y[at : at + 25], like=model) for at in range(0, 400, 50)]
     assert scores[0] == pytest.approx(np.mean([each.score(X[400:], y[400:]) for each in refits]), abs=0.06)

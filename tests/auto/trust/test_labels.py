@@ -5,7 +5,6 @@ from sklearn.datasets import make_blobs
 
 import hkm
 from hkm.auto import head
-from hkm.auto.trust.duplicates import duplicates
 
 WRONG = [3, 40, 41, 77]
 
@@ -112,7 +111,7 @@ def test_turned_mirrored_and_brightened_copies_are_found_and_nothing_else():
     X[10], X[20], X[30] = np.rot90(X[1]), X[2, :, ::-1], X[3] + 20
     other = marked_images(10, seed=1)[0]
     other[4] = X[7].T
-    own, shared = duplicates(hkm.HKMClassifier(effort="low", symmetry=None).fit(X, y).model_, X, other)
+    own, shared = hkm.HKMClassifier(effort="low", symmetry=None).fit(X, y).copies(X, other)
     assert [(each.row, each.original, each.how) for each in own + shared] == [
         (10, 1, "turned"),
         (20, 2, "mirrored"),
@@ -124,9 +123,9 @@ def test_turned_mirrored_and_brightened_copies_are_found_and_nothing_else():
 def test_copies_of_series_and_of_rows():
     X, y = bursts(40)
     X[9] = X[5, ::-1]
-    own, shared = duplicates(hkm.HKMClassifier(kind="series", effort="low").fit(X, y).model_, X, [X[6], X[0, 9:70]])
+    own, shared = hkm.HKMClassifier(kind="series", effort="low").fit(X, y).copies(X, [X[6], X[0, 9:70]])
     assert [(each.row, each.original, each.how) for each in own + shared] == [(9, 5, "reversed"), (0, 6, "same")]
     X, y = blobs(40)
     X[9] = X[5]
-    own, shared = duplicates(hkm.HKMClassifier(effort="low").fit(X, y).model_, X, [X[0] + 1, X[6]])
+    own, shared = hkm.HKMClassifier(effort="low").fit(X, y).copies(X, [X[0] + 1, X[6]])
     assert [(each.row, each.original) for each in own + shared] == [(9, 5), (1, 6)]

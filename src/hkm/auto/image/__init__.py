@@ -1,1 +1,23 @@
-"""The recipe for images."""
+"""Images: items with two axes or more."""
+
+from typing import Any
+
+from hkm.auto.image.backbone import fit_backbone
+from hkm.auto.image.recipe import fit_images
+from hkm.auto.kinds import Kind, item_shape
+from hkm.auto.recipe import Model, Settings
+from hkm.auto.sketched_model import fit_with_copies_grouped
+from hkm.data.channels import IMAGE_AXES
+from hkm.data.images import LazyImages
+from hkm.machines.task import Task
+
+
+def _fit(X: Any, task: Task, settings: Settings) -> Model:
+    return fit_with_copies_grouped(fit_images if settings.backbone is None else fit_backbone, X, task, settings)
+
+
+def _claims(X: Any, channels_first: bool) -> bool:
+    return isinstance(X, LazyImages) or len(item_shape(X)) >= 2
+
+
+KIND = Kind("image", items="images", fit=_fit, claims=_claims, axes=IMAGE_AXES, takes_backbone=True)

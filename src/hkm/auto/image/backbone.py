@@ -13,7 +13,7 @@ from hkm.auto.head import PROBE_ROWS, Head, fit_head, probe, sample_rows
 from hkm.auto.image.backbone_features import Backbone, open_backbone
 from hkm.auto.image.intake import ImageIntake, resize
 from hkm.auto.image.recipe import ImageModel, fit_images
-from hkm.auto.network_model import NetworkModel
+from hkm.auto.image.views import ImageViews
 from hkm.auto.recipe import Settings
 from hkm.auto.scaler import Scaler
 from hkm.data.images import Images
@@ -37,7 +37,7 @@ _VOTES = 6
 
 @stored
 @dataclass(frozen=True)
-class BackboneModel(NetworkModel):
+class BackboneModel(ImageViews):
     """The features are blocks, each times its gain: the backbone's stages, then `network` on inputs resized to `size`.
 
     A block whose gain is 0 is left out.
@@ -56,9 +56,13 @@ class BackboneModel(NetworkModel):
     def symmetry(self) -> str | Group | None:
         return self.backbone.group
 
+    @property
+    def backbone_name(self) -> str:
+        return self.backbone.name
+
     def inputs(self, X: Any) -> Source:
         self.backbone.pretrained  # noqa: B018  (loaded and checked once, before any thread needs it)
-        return self.intake(Images(X))
+        return super().inputs(X)
 
     def compute(self, items: np.ndarray) -> np.ndarray:
         return _joined(self.gains, self.backbone(items), self._plan, self.size, items)
@@ -117,7 +121,7 @@ def _refit(X: Any, task: Task, settings: Settings) -> BackboneModel:
 
 
 def _stages(backbone: Backbone, inputs: Source) -> tuple[Source, list[int]]:
-    """All stages side by side, and where they meet. They are dear, so they are kept if there is room."""
+    """All stages side by side, and where they meet. They are expensive, so they are kept if there is room."""
     *cuts, width = np.cumsum([each.shape[1] for each in backbone(inputs[:1])]).tolist()
     stages = Mapped(lambda items: np.hstack(backbone(items)), inputs, (width,))
     if 4 * prod(stages.shape) > current().memory / 2:

@@ -11,7 +11,8 @@ from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, 
 from hkm.auto.image.blocks import design, patch_sizes
 from hkm.auto.image.intake import ImageIntake, fit_intake
 from hkm.auto.image.search import GRIDS, Search, Size
-from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.image.views import ImageViews
+from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
 from hkm.data.images import MAX_BANDS, Images
 from hkm.features.fitting import fit_network
@@ -61,19 +62,12 @@ class Design(NamedTuple):
 
 @stored
 @dataclass(frozen=True)
-class ImageModel(NetworkModel):
+class ImageModel(ImageViews):
     intake: ImageIntake
     network: Network
     head: Head
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
-
-    @property
-    def symmetry(self) -> str | Group | None:
-        return self.network.group
-
-    def inputs(self, X: Any) -> Source:
-        return self.intake(Images(X))
 
     def compute(self, items: np.ndarray) -> np.ndarray:
         return self._plan(items).reshape(len(items), -1)

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.head import GAMMAS, GRAM_MOST, Head, check_head_room, fit_head, sample_rows
-from hkm.auto.network_model import NetworkModel, column_shares
+from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
 from hkm.auto.series.blocks import VIEWS, Designer
 from hkm.auto.series.features import SeriesFeatures, resampled
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
 from hkm.auto.series.search import FACTORS, Search, gain
+from hkm.auto.series.views import SeriesViews
 from hkm.data.series import Series
 from hkm.features.fitting import fit_network
-from hkm.layers import Group, Network
+from hkm.layers import Network
 from hkm.layers.base import DEFAULT_WIDTH
 from hkm.layers.groups import as_group
 from hkm.machines.task import Task
@@ -50,19 +51,12 @@ _MOST_STREAMED = 20_000  # features whose normal equations fit the default memor
 
 @stored
 @dataclass(frozen=True)
-class SeriesModel(NetworkModel):
+class SeriesModel(SeriesViews):
     intake: SeriesIntake
     network: Network
     head: Head
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
-
-    @property
-    def symmetry(self) -> str | Group | None:
-        return self.network.group
-
-    def inputs(self, X: Any) -> Inputs:
-        return Inputs(Series(X), self.intake)
 
     def compute(self, items: Batch) -> np.ndarray:
         return self._features(items)

@@ -1,1 +1,6 @@
-"""The recipe for tables."""
+"""Tables: whatever no other kind claims."""
+
+from hkm.auto.kinds import Kind
+from hkm.auto.table.recipe import fit_table
+
+KIND = Kind("table", items="rows", fit=fit_table, claims=lambda X, channels_first: True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from hkm.auto.table.norm import NormFamily, Parameters, Placed
 from hkm.auto.table.norm_loss import BatchLoss, batch_loss
 from hkm.kernels.distances import squared_distances
+from hkm.machines.copies import first_equal
 from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles
 
@@ -94,7 +94,7 @@ def _originals(X: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
     Where inputs are few, or alike inputs often differ in their targets, repeats are observations and all stay.
     """
-    inputs, both = (pd.DataFrame(part).duplicated().to_numpy() for part in (X, np.hstack([X, targets])))
+    inputs, both = (first_equal(part) < np.arange(len(X)) for part in (X, np.hstack([X, targets])))
     copies = np.sum(~inputs) >= _FEW_INPUTS and both.sum() >= 0.9 * inputs.sum()
     return np.flatnonzero(~(both & copies))
 

@@ -1,13 +1,14 @@
 """The recipe for tables: encode the columns, learn a norm, then kernel ridge with that norm's Laplace kernel."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hkm.auto.recipe import Settings
 from hkm.auto.table.encoding import LabelColumn, TableEncoding, fit_encoding
+from hkm.auto.table.model import TableModel, embed, encode
 from hkm.auto.table.norm import MOST_BENT, NormFamily, Parameters, TableNorm
 from hkm.auto.table.norm_learning import Schedule, learn, penalty
 from hkm.auto.table.norm_shrinking import shrunk
@@ -17,11 +18,11 @@ from hkm.machines.ridge import ridge_from_kernel
 from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
-from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.on_disk import read_whole
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import DEFAULT_MEMORY, check_room, current, using
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
+from hkm.runtime.tiles import map_tiles
 
 SMALL = 2000  # rows up to which the norm is learned once per fold
 MOST_LEARNING_ROWS = 40_000
@@ -33,50 +34,11 @@ _SMALL_SCHEDULES = {"low": Schedule(40, 1, 200), "medium": Schedule(80, 1, 300),
 _LARGE_SCHEDULES = {"low": Schedule(80, 2, 240), "medium": Schedule(250, 2, 320), "high": Schedule(500, 4, 480)}
 
 
-@stored
-@dataclass(frozen=True)
-class TableModel:
-    """`left_out` holds only rows that had no part in the norm that scored them."""
-
-    encoding: TableEncoding
-    norm: TableNorm
-    solution: Solution
-    relative_alpha: float
-    choices: dict[str, str]
-
-    network = None
-    symmetry = None
-
-    @property
-    def left_out(self) -> LeftOut:
-        return self.solution.left_out
-
-    @property
-    def n_features_in(self) -> int:
-        return self.encoding.count
-
-    @property
-    def feature_names(self) -> tuple[str, ...] | None:
-        return self.encoding.names
-
-    def features(self, X: Any) -> np.ndarray:
-        return _embedded(self.norm, _encoded(self.encoding, X), np.float64)
-
-    def scores(self, X: Any) -> np.ndarray:
-        encoded, norm = _encoded(self.encoding, X), self.norm
-        size = max(1, current().memory // (4 * 8 * (len(norm.scales) + len(norm.apart))))  # a quarter of the budget
-
-        def part(span: slice) -> np.ndarray:
-            Z = _embedded(norm, encoded[span], np.float64)
-            return self.solution.predict_kernel(norm.kernel, Z, label="Predicting")
-
-        return np.concatenate([part(span) for span in spans(len(encoded), size)])
-
-
 def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
     """Fit to an array, a list of rows or a data frame."""
     _check(settings)
-    table = as_columns(X)
+    task = replace(task, trials=None)  # the rows that judge the model have no say in its settings
+    table = as_columns(read_whole(X))
     if len(table) != len(task):
         raise InputError(f"X has {len(table):,} rows but y has {len(task):,}. They need one entry each per example.")
     rows = np.flatnonzero(task.row_weights)
@@ -87,7 +49,7 @@ def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
     width = len(encoding.sources)
     row_bytes = 4 * width * (3 if width <= MOST_BENT else 2)  # encoded, and in the norm's coordinates
     check_room(f"A table of {len(task):,} rows and {width:,} encoded columns", len(task) * row_bytes, "use fewer")
-    encoded = _encoded(encoding, table)
+    encoded = encode(encoding, table)
     if not encoding.columns:
         warnings.warn(f"No column is of use, so every prediction is the same. {_dropped(encoding)}.", stacklevel=3)
 
@@ -104,12 +66,15 @@ def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
 
 
 def _check(settings: Settings) -> None:
+    if not settings.keep_examples:
+        raise InputError(
+            "A table's model is a sum over its training rows, so it cannot do without them. Drop "
+            "keep_examples=False (--no-examples); HyperBFClassifier and HyperBFRegressor keep only centres."
+        )
     if settings.symmetry not in ("auto", "none", None):
         raise InputError(f"A table has no symmetry; got symmetry={settings.symmetry!r}. It is for images and series.")
     if settings.network is not None:
         raise InputError("A table's model has no network. For one, use KernelRidgeClassifier with a NetworkKernel.")
-    if settings.like is not None and not isinstance(settings.like, TableModel):
-        raise InputError("The model to be like was not fitted to a table, but this data is one.")
 
 
 def _fit_small(family: NormFamily, X: np.ndarray, task: Task, settings: Settings) -> tuple[Parameters, Solution]:
@@ -171,7 +136,7 @@ def _folds(task: Task, count: int, seed: int) -> np.ndarray:
 
 
 def _solve(norm: TableNorm, X: np.ndarray, task: Task, alpha: float, seed: int) -> Solution:
-    Z = _embedded(norm, X, np.float32)
+    Z = embed(norm, X, np.float32)
     allowed = current()
     if allowed.memory < _SMALL_BUDGET:  # the rows, and the solver's shuffled copy, count against it
         allowed = replace(allowed, memory=max(allowed.memory - X.nbytes - 2 * Z.nbytes, allowed.memory // 3))
@@ -181,16 +146,6 @@ def _solve(norm: TableNorm, X: np.ndarray, task: Task, alpha: float, seed: int) 
 
 def _judged(solution: Solution, task: Task, rows: np.ndarray, scores: np.ndarray) -> Solution:
     return replace(solution, left_out=LeftOut(rows, scores), loss=task[rows].loss(scores))
-
-
-def _encoded(encoding: TableEncoding, X: Any) -> np.ndarray:
-    encoded = encoding.encode(X)
-    return encoded if encoding.columns else np.zeros((len(encoded), 1), np.float32)
-
-
-def _embedded(norm: TableNorm, X: np.ndarray, dtype: type) -> np.ndarray:
-    shape = (len(X), len(norm.scales) + len(norm.apart))
-    return stack_tiles(lambda span: norm(X[span].astype(np.float64)), shape, rows_per_tile(32 * shape[1]), dtype=dtype)
 
 
 def _choices(encoding: TableEncoding, norm: TableNorm, solution: Solution, X: np.ndarray) -> dict[str, str]:

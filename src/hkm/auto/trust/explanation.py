@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.trust.evidence import evidence_of
 from hkm.auto.trust.influence import Influence
 from hkm.runtime.progress import stage
 from hkm.runtime.tiles import spans, stack_tiles
@@ -24,11 +23,11 @@ class Example:
 
 @dataclass(frozen=True)
 class Explanation:
-    """For classes, `score` is the lead of the `prediction` over its nearest `rival`; for amounts, the prediction.
+    """For classes, `score` is the lead of the `prediction` over its nearest `rival`; for a regression, the prediction.
 
     `supporting` examples raise the score and `opposing` ones lower it, the most telling first. All the examples' parts
-    add up to the lead, or to the amount less the training mean. `evidence` has a credit for each cell of an even grid
-    over an image or a series, or for each column of a table, and adds up to `score - blank`.
+    add up to the lead, or to the prediction less the training mean. `evidence` has a credit for each cell of an even
+    grid over an image or a series, or for each column of a table, and adds up to `score - blank`.
     """
 
     prediction: Any
@@ -42,7 +41,7 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Outputs:
-    """What the scores stand for: `classes`, or else the target `output`, whose amounts are mean + scale * score."""
+    """What the scores stand for: `classes`, or else the target `output`, whose values are mean + scale * score."""
 
     classes: list[Any] | None
     output: int = 0
@@ -68,9 +67,9 @@ def explanations(
 ) -> Iterator[Explanation]:
     examples, answers = influence.examples, influence.training.answers
     points, targets = examples.points(X), influence.training.task(examples.rows).targets
-    credits_of = evidence_of(examples.model, X) if evidence else None
+    credits_of = examples.model.evidence(X) if evidence else None
 
-    def weightiest(weights: np.ndarray, parts: np.ndarray, sign: int) -> tuple[Example, ...]:
+    def most_important(weights: np.ndarray, parts: np.ndarray, sign: int) -> tuple[Example, ...]:
         places = np.flatnonzero(sign * parts > 0)
         # A negative weight only offsets what a closer example brings, so it says less of this input.
         places = places[np.lexsort((-np.abs(parts[places]), weights[places] < 0))[:count]]
@@ -90,6 +89,6 @@ def explanations(
                     credits, empty = credits_of(number)
                     found, blank = credits @ vector, float(outputs.mean + empty @ vector)
                 score = float(outputs.mean + scores @ vector)
-                sides = weightiest(weights, parts, 1), weightiest(weights, parts, -1)
+                sides = most_important(weights, parts, 1), most_important(weights, parts, -1)
                 yield Explanation(prediction, rival, score, *sides, found, blank)
                 advance(1)

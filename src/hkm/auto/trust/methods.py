@@ -8,9 +8,13 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.auto.previews import Preview
+from hkm.auto.recipe import Model
 from hkm.auto.trust.conformal import bound, check_coverage, class_sets
+from hkm.auto.trust.curve import learning_curve
+from hkm.auto.trust.duplicates import Copies
 from hkm.auto.trust.estimate import estimate
-from hkm.auto.trust.examples import Examples, examples_of
+from hkm.auto.trust.examples import Examples
 from hkm.auto.trust.explanation import Explanation, Outputs, explanations
 from hkm.auto.trust.influence import Influence
 from hkm.auto.trust.labels import LabelAudit, audit
@@ -24,9 +28,9 @@ _CACHED = ("_examples", "_neighbourhood", "_influence")
 
 
 class Diagnosed:
-    """What classes and amounts have in common. What is dear is worked out when it is first asked for."""
+    """What all tasks have in common. What is expensive is worked out when it is first asked for."""
 
-    model_: Any
+    model_: Model
     _calibrate: Any
     training_: Training
     example_names_: tuple[str, ...] | None
@@ -35,7 +39,7 @@ class Diagnosed:
         """`X` as `model_` takes it, having checked that there is one."""
         raise NotImplementedError
 
-    def _labels(self, answers: np.ndarray) -> np.ndarray:
+    def labels_of(self, answers: np.ndarray) -> np.ndarray:
         """Classes' numbers or standardised targets, as the user gave them."""
         raise NotImplementedError
 
@@ -74,7 +78,7 @@ class Diagnosed:
         if X is not None and judged < len(training.counted):
             fitted = self.model_.scores(X)
         found = audit(training, self._examples, fitted)
-        return replace(found, given=self._labels(found.given), suggested=self._labels(found.suggested))
+        return replace(found, given=self.labels_of(found.given), suggested=self.labels_of(found.suggested))
 
     def label_issues(self, X: Any = None) -> np.ndarray:
         """The indices of all training examples, the most suspicious first. `X` is as for `audit_labels`."""
@@ -102,6 +106,20 @@ class Diagnosed:
         self._need_examples("An explanation")
         return list(explanations(self._influence, X, self._outputs(output), self.example_names_, count, evidence))
 
+    def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
+        """Something for people to look at, for each input at `rows`."""
+        return self.model_.previews(self._inputs(X), rows)
+
+    def copies(self, X: Any, other: Any = None) -> Copies:
+        """The inputs of `X` that copy an earlier one, and those of `other` that copy one of `X`."""
+        return self.model_.copies(self._inputs(X), None if other is None else self._inputs(other))
+
+    def learning_curve(self) -> tuple[np.ndarray, np.ndarray]:
+        """Counts of examples, and the left-out score with each."""
+        self._need_examples("The learning curve")
+        assert self._examples is not None
+        return learning_curve(self._examples, self.training_, self.validation_score_)
+
     def _need_examples(self, what: str) -> None:
         if self._examples is None:
             raise InputError(
@@ -111,7 +129,7 @@ class Diagnosed:
 
     @cached_property
     def _examples(self) -> Examples | None:
-        return examples_of(self.model_, self.training_)
+        return self.model_.examples(self.training_)
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:
@@ -138,13 +156,14 @@ class DiagnosedClasses(Diagnosed):
         With `per_class` that share holds within every class, which takes larger sets.
         """
         coverage = check_coverage(coverage)
-        return self._sets(self.predict_proba(X), coverage, per_class)
+        return self.sets_of(self.predict_proba(X), coverage, per_class)
 
-    def _sets(self, chances: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
+    def sets_of(self, chances: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
+        """What `predict_set` gives for inputs with these probabilities."""
         known, labels = self.training_.left_out.scores, self.training_.answers[self.training_.left_out.rows]
         return class_sets(chances, Classification.probabilities(known, self.temperature_), labels, coverage, per_class)
 
-    def _labels(self, answers: np.ndarray) -> np.ndarray:
+    def labels_of(self, answers: np.ndarray) -> np.ndarray:
         return self.classes_[answers]
 
     def _outputs(self, output: int) -> Outputs:
@@ -152,7 +171,7 @@ class DiagnosedClasses(Diagnosed):
         return Outputs(self.classes_.tolist())
 
 
-class DiagnosedAmounts(Diagnosed):
+class DiagnosedRegression(Diagnosed):
     target_mean_: np.ndarray
     target_scale_: np.ndarray
     target_shape_: tuple[int, ...]
@@ -170,9 +189,9 @@ class DiagnosedAmounts(Diagnosed):
         else:
             scores, spreads = self._neighbourhood.scores_and_spreads(X)
             margins = spreads * bound(self._neighbourhood.relative_errors, coverage)
-        return np.stack([self._labels(scores - margins), self._labels(scores + margins)], axis=-1)
+        return np.stack([self.labels_of(scores - margins), self.labels_of(scores + margins)], axis=-1)
 
-    def _labels(self, answers: np.ndarray) -> np.ndarray:
+    def labels_of(self, answers: np.ndarray) -> np.ndarray:
         return (answers * self.target_scale_ + self.target_mean_).reshape(-1, *self.target_shape_)
 
     def _outputs(self, output: int) -> Outputs:

@@ -5,14 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.network_model import NetworkModel
+from hkm.auto.recipe import Model
 from hkm.machines.classification import Classification
 from hkm.machines.regression import Regression
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.codec import stored
-from hkm.runtime.source import take
-
-TABLE_SAMPLE = 20_000
 
 
 @stored
@@ -20,7 +17,7 @@ TABLE_SAMPLE = 20_000
 class Training:
     """`answers` are the classes' numbers or the standardised targets, and `left_out` the recipe's scores of them.
 
-    A table's model that is not a sum over all its rows has the features of some `sample_rows` in `sample`.
+    `sample` holds the features of some `sample_rows`, for a model that asked for `extra_examples`.
     """
 
     answers: np.ndarray
@@ -31,16 +28,10 @@ class Training:
     sample: np.ndarray | None = None
 
     @classmethod
-    def of(cls, model: Any, X: Any, task: Task, seed: int) -> "Training":
-        groups, rows, sample = task.groups, None, None
-        counted = np.flatnonzero(task.row_weights)
-        if isinstance(model, NetworkModel):
-            groups = model.head.groups
-        elif len(model.solution.centers) < len(counted):
-            drawn = np.random.default_rng(seed).permutation(counted)[:TABLE_SAMPLE]
-            rows = np.union1d(model.left_out.rows, drawn)
-            sample = model.features(take(X, rows)).astype(np.float32)
-        left_out = recentred(model.left_out, replace(task, groups=groups, trials=None))
+    def of(cls, model: Model, X: Any, task: Task, seed: int) -> "Training":
+        groups = model.left_out_groups(task)
+        left_out = recentred(model.left_out, replace(task, groups=groups))
+        rows, sample = model.extra_examples(X, task, seed) or (None, None)
         return cls(task.answers, task.weights, groups, left_out, rows, sample)
 
     def __len__(self) -> int:

@@ -1,0 +1,57 @@
+"""The kinds of data. Each is a package that registers one `Kind`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hkm.auto.recipe import Recipe
+from hkm.data.batches import is_frame, is_listed
+from hkm.data.images import LazyImages
+from hkm.runtime.errors import InputError
+
+KINDS: dict[str, "Kind"] = {}
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A value of the estimators' `kind`, and the recipe that `fit`s it.
+
+    `items` is what its examples are called, in the plural. `claims(X, channels_first)` says whether `kind="auto"`
+    should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
+    have symmetries.
+    """
+
+    name: str
+    items: str
+    fit: Recipe
+    claims: Callable[[Any, bool], bool] = lambda X, channels_first: False
+    axes: int | None = None
+    takes_backbone: bool = False
+
+
+def register(kind: Kind) -> None:
+    KINDS[kind.name] = kind
+
+
+def kind_named(name: str) -> Kind:
+    if name not in KINDS:
+        raise InputError(f"This model is for data of kind {name!r}. Import the package that registers that kind.")
+    return KINDS[name]
+
+
+def kind_of(X: Any, channels_first: bool) -> Kind:
+    """The last to be registered of those that claim `X`."""
+    return next(kind for kind in reversed(KINDS.values()) if kind.claims(X, channels_first))
+
+
+def item_shape(X: Any) -> tuple[int, ...]:
+    """That of the first item in a batch; () if there is none."""
+    if not len(X):
+        return ()
+    if isinstance(X, LazyImages):
+        return tuple(X.sizes[0])
+    if is_frame(X):
+        return (len(X.columns),)
+    return np.shape(X[0]) if is_listed(X) else X.shape[1:]
