@@ -8,7 +8,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import hkm
 from hkm import BackpropClassifier, BackpropRegressor, InputError
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
-from hkm.machines.backprop_training import Plan
+from hkm.machines.backprop_training import Schedule
 
 
 def test_the_worked_example_keeps_the_outer_weight():
@@ -50,7 +50,9 @@ def test_steps_follow_their_formulas(method):
 
 
 def test_schedules():
-    rates = {s: [Plan(10, 1, 2.0, s, 1).rate_at(e) for e in (0.5, 5, 10)] for s in ("constant", "inverse", "cosine")}
+    rates = {
+        s: [Schedule(10, 1, 2.0, s, 1).rate_at(e) for e in (0.5, 5, 10)] for s in ("constant", "inverse", "cosine")
+    }
     assert_allclose(list(rates.values()), [[2, 2, 2], [2, 2 / 6, 2 / 11], [1, 1, 0]], atol=1e-12)
 
 

@@ -19,20 +19,20 @@ def steps_on(condition, most):
 def test_the_steps_to_come_are_foreseen_early(condition):
     needed = steps_on(condition, 300).steps
     assert needed > 30
-    assert steps_on(condition, 15).steps_foreseen(1e-5) == pytest.approx(needed, rel=0.25)
+    assert steps_on(condition, 15).expected_steps(1e-5) == pytest.approx(needed, rel=0.25)
 
 
 def test_nothing_is_foreseen_from_the_first_steps_or_after_the_last():
-    assert steps_on(200, 3).steps_foreseen(1e-5) == 3
+    assert steps_on(200, 3).expected_steps(1e-5) == 3
     finished = steps_on(200, 300)
-    assert finished.steps_foreseen(1e-5) == finished.steps
+    assert finished.expected_steps(1e-5) == finished.steps
 
 
 @pytest.mark.parametrize("error", [np.nan, np.inf])
 def test_a_run_that_has_broken_down_still_counts_its_steps(error):
     state = steps_on(200, 15)
     state.errors.append(error)
-    assert state.steps_foreseen(1e-5) == 15
+    assert state.expected_steps(1e-5) == 15
 
 
 def test_a_slow_solve_gives_up_before_its_patience_is_spent(monkeypatch):

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from hkm.runtime.tiles import rows_per_tile, stack_tiles
+from hkm.runtime.tiles import CACHE_BYTES, rows_per_tile, stack_tiles
 
 ITERATIONS = 20  # the centres are only a start or a sample of the data, so they need not converge
-_TILE_BYTES = 1e6  # a tile's distances stay in cache
 _RESTARTED_WEIGHT = 1e-6  # above zero, so that a level below fits the centre, but too little to sway it
 
 
@@ -62,7 +61,7 @@ def nearest(points: np.ndarray, centers: np.ndarray, *, known: np.ndarray | None
             closeness = np.hstack([centred * known[span], known[span]]) @ terms
         return closeness.argmax(axis=1)
 
-    rows = rows_per_tile(4 * (len(centers) + points.shape[1]), ideal_bytes=_TILE_BYTES)
+    rows = rows_per_tile(4 * (len(centers) + points.shape[1]), ideal_bytes=CACHE_BYTES)
     return stack_tiles(work, (len(points),), rows, dtype=np.intp)
 
 

@@ -6,16 +6,17 @@ weight's gradient is its input times its unit's delta. Every delta is found befo
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import special
 
 from hkm.runtime.jit import jit
 
 IDENTITY, RELU, TANH, SIGMOID = range(4)
 
-_SECOND_DECAY = 0.99  # of Adam's mean square
+_SECOND_DECAY = 0.99  # of Adam's mean square: a memory of 100 steps, since a run may have only a thousand
+_EPSILON = 1e-8  # Adam's usual guard against dividing by zero
 _VANISHED = 1e-30  # smaller running means are dropped, before they become slow subnormal numbers
 
 
@@ -25,7 +26,9 @@ class Perceptron:
     The loss is the cross-entropy of the outputs' softmax if `entropy`, else half their squared error.
     """
 
-    def __init__(self, sizes: Sequence[int], activations: Sequence[int], *, entropy: bool, dtype: Any = np.float32):
+    def __init__(
+        self, sizes: Sequence[int], activations: Sequence[int], *, entropy: bool, dtype: DTypeLike = np.float32
+    ):
         self.activations, self.entropy = activations, entropy
         self.parameters = np.zeros(sum((before + 1) * after for before, after in pairwise(sizes)), dtype)
         self.gradient = np.zeros_like(self.parameters)
@@ -40,7 +43,8 @@ class Perceptron:
             net = outputs[-1] @ weights
             _add_bias(net, bias, activation == RELU)
             if activation in (TANH, SIGMOID):
-                (np.tanh if activation == TANH else special.expit)(net, out=net)
+                squash = np.tanh if activation == TANH else special.expit
+                squash(net, out=net)
             outputs.append(net)
         return outputs
 
@@ -83,8 +87,11 @@ class Descent:
         if self.decay:
             net.parameters[: net.weight_count] *= number(max(1 - rate * self.decay, 0))
         if self.adam:
-            rate *= (1 - self.momentum) / (1 - self.momentum**self.steps) * (1 - _SECOND_DECAY**self.steps) ** 0.5
-        constants = tuple(map(number, (rate, self.momentum, 1 - _SECOND_DECAY, _VANISHED, 1e-8, 0)))
+            # Both running means start at zero, and `mean` is a sum: these factors make them unbiased means.
+            mean_factor = (1 - self.momentum) / (1 - self.momentum**self.steps)
+            rate *= mean_factor * (1 - _SECOND_DECAY**self.steps) ** 0.5
+        # In the parameters' own type, or the compiled loop would work in float64.
+        constants = tuple(map(number, (rate, self.momentum, 1 - _SECOND_DECAY, _VANISHED, _EPSILON, 0)))
         _step(net.parameters, net.gradient, self.mean, self.square, self.adam, constants)
 
 
@@ -97,7 +104,7 @@ def _layers(flat: np.ndarray, sizes: Sequence[int]) -> tuple[list[np.ndarray], l
 
 
 @jit()
-def _add_bias(net: Any, bias: Any, rectify: bool) -> None:
+def _add_bias(net: np.ndarray, bias: np.ndarray, rectify: bool) -> None:
     least = net.dtype.type(0 if rectify else -np.inf)
     for i in range(len(net)):
         for j in range(len(bias)):
@@ -106,7 +113,7 @@ def _add_bias(net: Any, bias: Any, rectify: bool) -> None:
 
 
 @jit()
-def _through_activation(delta: Any, y: Any, activation: int, sums: Any) -> None:
+def _through_activation(delta: np.ndarray, y: np.ndarray, activation: int, sums: np.ndarray) -> None:
     """Multiply by f'(net), which follows from y = f(net), and sum over the rows."""
     zero, one = y.dtype.type(0), y.dtype.type(1)
     sums[:] = 0
@@ -126,12 +133,19 @@ def _through_activation(delta: Any, y: Any, activation: int, sums: Any) -> None:
 
 
 @jit()
-def _step(parameters: Any, gradient: Any, mean: Any, square: Any, adam: bool, constants: Any) -> None:
-    rate, momentum, renewal, vanished, floor, zero = constants
+def _step(
+    parameters: np.ndarray,
+    gradient: np.ndarray,
+    mean: np.ndarray,
+    square: np.ndarray,
+    adam: bool,
+    constants: tuple[float, ...],
+) -> None:
+    rate, momentum, renewal, vanished, epsilon, zero = constants
     for j in range(len(parameters)):
         move = momentum * mean[j] + gradient[j]
         mean[j] = zero if abs(move) < vanished else move
         if adam:
             square[j] += renewal * (gradient[j] * gradient[j] + vanished - square[j])
-            move /= np.sqrt(square[j]) + floor
+            move /= np.sqrt(square[j]) + epsilon
         parameters[j] -= rate * move

@@ -1,15 +1,19 @@
 """Positive definite radial bases between the rows of U and Z, with their derivatives in the squared distance r."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hkm.kernels.base import Kernel
 from hkm.kernels.distances import GAUSSIAN, LAPLACE, radial, squared_distances
 
+_FAR = 1e3  # a distance at which exp(-r) is zero in any precision
+
 
 class Basis(NamedTuple):
+    """φ for each pair of rows, and dφ/dr."""
+
     value: Callable[[np.ndarray, np.ndarray], np.ndarray]  # from U and Z
     slope: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]  # from U, Z and the value
 
@@ -28,7 +32,7 @@ def _laplace_slope(U: np.ndarray, Z: np.ndarray, value: np.ndarray) -> np.ndarra
 
 
 def _matern(U: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    distance = np.minimum(np.sqrt(squared_distances(U, Z)), 1e3)  # so that no infinity meets a zero
+    distance = np.minimum(np.sqrt(squared_distances(U, Z)), _FAR)  # so that no infinity meets a zero
     return (1 + distance) * _laplace(U, Z)
 
 
@@ -53,8 +57,8 @@ class BasisKernel(Kernel):
     def __init__(self, basis: str) -> None:
         self.basis = basis
 
-    def block(self, A: Any, B: Any) -> np.ndarray:
+    def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         return BASES[self.basis].value(A, B)
 
-    def block_diag(self, A: Any) -> np.ndarray:
+    def block_diag(self, A: np.ndarray) -> np.ndarray:
         return np.ones(len(A), A.dtype)

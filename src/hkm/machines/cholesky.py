@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import linalg
 
 from hkm.runtime.blas import blas_threads
@@ -10,11 +11,17 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
 from hkm.runtime.tiles import spans
 
+_MARGINS = (1, 10, 100, 1000)  # multiples of the least ridge to try; a matrix that fails them all is indefinite
+_ROUNDING_DEVIATIONS = 4  # rounding errors add up like a random walk, to about √n eps
+_LEAST_SHARE = 1e-10  # of a diagonal entry, since even float64 kernels lose some digits to cancellation
+_PANEL = 256  # columns at a time: enough for BLAS, and few enough that the triangle's corner wastes little
 
-def least_ridge(diagonal: np.ndarray, dtype: Any) -> np.ndarray:
+
+def least_ridge(diagonal: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """The least to add to each diagonal entry, so that rounding in `dtype` leaves a singular matrix definite."""
-    share = max(4 * np.sqrt(len(diagonal)) * float(np.finfo(dtype).eps), 1e-10)
-    return share * np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1).astype(np.float64)
+    rounding = _ROUNDING_DEVIATIONS * np.sqrt(len(diagonal)) * float(np.finfo(np.dtype(dtype)).eps)
+    scales = np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1)
+    return max(rounding, _LEAST_SHARE) * scales.astype(np.float64)
 
 
 class Cholesky:
@@ -23,7 +30,7 @@ class Cholesky:
     `precision` is the type that M was computed in, where that is not its own.
     """
 
-    def __init__(self, matrix: np.ndarray, precision: Any = None) -> None:
+    def __init__(self, matrix: np.ndarray, precision: DTypeLike | None = None) -> None:
         self.matrix = matrix
         self.precision = matrix.dtype if precision is None else precision
         self.diagonal = matrix.diagonal().copy()
@@ -47,7 +54,7 @@ class Cholesky:
 
     def factor(self, ridge: np.ndarray) -> None:
         """Factor M + diag(ridge). `self.ridge` is what was really added: no less than rounding calls for."""
-        for margin in (1, 10, 100, 1000):
+        for margin in _MARGINS:
             self.ridge = np.maximum(ridge, margin * least_ridge(self.diagonal, self.precision))
             self._mirror()
             np.fill_diagonal(self.matrix, self.diagonal + self.ridge)
@@ -96,7 +103,8 @@ class Cholesky:
             return not potrf(self.matrix.T, lower=True, clean=False, overwrite_a=True)[1]
 
     def _mirror(self) -> None:
-        panels = spans(len(self.matrix), 256)
+        """Copy M from below the diagonal to above it."""
+        panels = spans(len(self.matrix), _PANEL)
         for index, rows in enumerate(panels):
             corner = self.matrix[rows, rows]
             corner[:] = np.where(np.tri(len(corner), dtype=bool), corner, corner.T)
@@ -111,6 +119,6 @@ class Cholesky:
 def times_upper(A: np.ndarray, R: np.ndarray) -> np.ndarray:
     """A @ R for an upper triangular R, skipping most of its zeros. Unlike SciPy's routine this releases the GIL."""
     product = np.empty(A.shape, np.result_type(A, R))
-    for columns in spans(len(R), 256):
+    for columns in spans(len(R), _PANEL):
         np.matmul(A[:, : columns.stop], R[: columns.stop, columns], out=product[:, columns])
     return product

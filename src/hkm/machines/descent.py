@@ -1,4 +1,4 @@
-"""Two ways down HyperBF's objective. Each shows every iterate to a `Watch`, which keeps the best."""
+"""Two minimisers of HyperBF's objective. Each shows every iterate to a `Watch`, which keeps the best."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,20 @@ import numpy as np
 from scipy import optimize
 
 from hkm.machines.objective import Objective, Parameters
+from hkm.runtime.sampling import generator
 
-_PATIENCE = 20
-_GAIN = 1e-3
+_PATIENCE = 20  # steps without a gain on the hold-out, whose loss does not fall steadily
+_LEAST_GAIN = 1e-3  # of that loss, for a step to count as a gain
+_LBFGS = {
+    "maxcor": 20,  # twice SciPy's history, which costs little beside an evaluation
+    "gtol": 1e-9,  # the objective is scaled to start at 1, so its gradient is small: the hold-out decides
+    "ftol": 1e-7,  # about the last digit of float32 tiles
+    "maxls": 10,  # a longer line search only chases rounding noise
+}
+_FIRST_DT = 1e-3  # cautious, since no curvature has been met yet
+_DT_GROWTH = 1.5  # at most, in a step: the curvature along one step is a noisy guide
+_MAX_DT = 1e3  # where the objective is flat
+_COOLING = 1.25  # the noise is gone after four fifths of the steps, and the rest settle into a minimum
 
 
 @dataclass
@@ -25,10 +36,11 @@ class Watch:
 
     def see(self, at: Parameters, H: float) -> None:
         loss = H if self.held is None else self.held.loss(at)
-        self.stale = 0 if loss < (1 - _GAIN) * self.least or self.held is None else self.stale + 1
+        gained = loss < (1 - _LEAST_GAIN) * self.least
+        self.stale = 0 if gained or self.held is None else self.stale + 1
         if loss < self.least:
             self.best, self.least = at, loss
-        self.advance(min(self.seen, 1))
+        self.advance(min(self.seen, 1))  # the starting point is no step
         self.seen += 1
 
 
@@ -41,8 +53,10 @@ class _Coordinates:
 
     def parameters(self, vector: np.ndarray) -> Parameters:
         moves = np.split(vector, np.cumsum(self.sizes)[:-1])
-        parts = zip(self.start, self.units, moves)
-        return Parameters(*(part + unit * move.reshape(part.shape) if unit else part for part, unit, move in parts))
+        parts = []
+        for part, unit, move in zip(self.start, self.units, moves):
+            parts.append(part + unit * move.reshape(part.shape) if unit else part)
+        return Parameters(*parts)
 
     def slope(self, gradient: Parameters) -> np.ndarray:
         return np.concatenate([unit * part.ravel() for part, unit in zip(gradient, self.units) if unit])
@@ -50,7 +64,7 @@ class _Coordinates:
 
 def lbfgs(objective: Objective, watch: Watch, steps: int, move_centers: bool) -> None:
     """Variable projection: L-BFGS on the centres and the norm, with the coefficients solved for at every point."""
-    space = _Coordinates(watch.best, _units(watch.best, move_centers, 0))
+    space = _Coordinates(watch.best, _units(watch.best, move_centers, coef_unit=0))
     latest, first = watch.best, objective.gradient(watch.best)[0] or 1.0
     watch.see(latest, 1.0)
 
@@ -66,7 +80,7 @@ def lbfgs(objective: Objective, watch: Watch, steps: int, move_centers: bool) ->
         if watch.stale >= _PATIENCE:
             raise StopIteration
 
-    options = {"maxiter": steps, "maxcor": 20, "gtol": 1e-9, "ftol": 1e-7, "maxls": 10}
+    options = {"maxiter": steps, **_LBFGS}
     start = np.zeros(sum(space.sizes))
     optimize.minimize(value_and_slope, start, jac=True, method="L-BFGS-B", callback=after_step, options=options)
 
@@ -77,14 +91,15 @@ def langevin(objective: Objective, watch: Watch, steps: int, move_centers: bool,
     At first s is such that, in equilibrium, H would lie the share `noise` of its starting value above a minimum.
     dt follows the inverse of the curvature met along the last step.
     """
-    start, rng = watch.best, np.random.default_rng(seed)
-    space = _Coordinates(start, _units(start, move_centers, _size(start.coef[:-1]) / np.sqrt(len(start.centers))))
+    start, rng = watch.best, generator(seed)
+    coef_unit = _rms(start.coef[:-1]) / np.sqrt(len(start.centers))
+    space = _Coordinates(start, _units(start, move_centers, coef_unit))
     H, gradient = objective.gradient(start)
     first, vector = H or 1.0, np.zeros(sum(space.sizes))
-    slope, dt = space.slope(gradient) / first, 1e-3
+    slope, dt = space.slope(gradient) / first, _FIRST_DT
     watch.see(start, H)
     for step in range(1, steps + 1):
-        spread = 2 * np.sqrt(noise / len(vector)) * max(0, 1 - 1.25 * step / steps)
+        spread = 2 * np.sqrt(noise / len(vector)) * max(0, 1 - _COOLING * step / steps)
         move = spread * np.sqrt(dt) * rng.standard_normal(len(vector)) - dt * slope
         vector += move
         at = space.parameters(vector)
@@ -92,7 +107,8 @@ def langevin(objective: Objective, watch: Watch, steps: int, move_centers: bool,
         watch.see(at, H)
         change = space.slope(gradient) / first - slope
         slope += change
-        dt = min(1.5 * dt, 1e3, abs(move @ change) / (change @ change) if change.any() else dt)
+        inverse_curvature = abs(move @ change) / (change @ change) if change.any() else dt
+        dt = min(inverse_curvature, _DT_GROWTH * dt, _MAX_DT)
 
 
 def _units(start: Parameters, move_centers: bool, coef_unit: float) -> tuple[float, float, float]:
@@ -101,5 +117,5 @@ def _units(start: Parameters, move_centers: bool, coef_unit: float) -> tuple[flo
     return float(move_centers), 2 * width / np.sqrt(len(start.centers)), coef_unit
 
 
-def _size(array: np.ndarray) -> float:
+def _rms(array: np.ndarray) -> float:
     return float(np.sqrt(np.mean(array**2)))

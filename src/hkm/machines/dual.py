@@ -2,24 +2,30 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 
-from hkm.kernels.base import Kernel
+from hkm.kernels.base import Kernel, Prepared
 from hkm.machines import spectral
 from hkm.machines.cholesky import Cholesky, least_ridge
 from hkm.machines.iterative import MOST_STEPS, ROUGH, ConjugateGradients, Operator, descend, tolerance_for
 from hkm.machines.preconditioner import Preconditioner
 from hkm.machines.solution import Solution
+from hkm.machines.spectral import PILOT_ROWS
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.resources import current
-from hkm.runtime.tiles import rows_per_tile, spans
+from hkm.runtime.sampling import shuffle_rows
+from hkm.runtime.tiles import CACHE_BYTES, rows_per_tile, spans
 
 Gram = Callable[[np.ndarray], np.ndarray]  # a new matrix, for the inputs with these indices
 
-_DRIFT = 9  # how far the penalty may move before a preconditioner is made again
+_MAX_DRIFT = 9  # the factor by which the penalty may move before a preconditioner is made again: under two steps
+_ROWS_PER_LANDMARK = 14  # more landmarks save steps, but factoring them costs rows * landmarks²
+_FEWEST_LANDMARKS = 500  # so few cost next to nothing
+_MOST_LANDMARKS = 2500  # so that the preconditioner's time and memory stay linear in the rows
+_PRECONDITIONER_SHARE = 3  # it may take a third of the memory budget
+_LANDMARK_COPIES = 6  # of the landmarks' own matrix, counting its float64 factor and inverse
 
 
 def solve_closed(K: np.ndarray, task: Task, alpha: float | None, seed: int) -> Solution:
@@ -39,7 +45,7 @@ def solve_closed(K: np.ndarray, task: Task, alpha: float | None, seed: int) -> S
         return Solution(coef, mean + offset, alpha, LeftOut(np.arange(len(task)), scores), task.loss(scores), "direct")
 
     if alpha is None:
-        start = _pilot(lambda rows: K[np.ix_(rows, rows)], task, min(len(task) // 4, 1000), seed)
+        start = _pilot(lambda rows: K[np.ix_(rows, rows)], task, min(len(task) // 4, PILOT_ROWS), seed)
         alpha = descend(lambda alpha: solve(alpha).loss, start, least_alpha(system.diagonal, task))
     return solve(alpha)
 
@@ -48,24 +54,34 @@ def solve_direct(gram: Gram, task: Task, alpha: float | None, seed: int) -> Solu
     """One Cholesky factor, with the hold-out last, serves the fits with and without it and nearby penalties."""
     order, count = _hold_out_last(task, seed)
     system = Cholesky(gram(order))
-    start = _pilot(lambda rows: system.matrix[np.ix_(rows, rows)], task[order], 1000, seed) if alpha is None else alpha
-    solver = _HoldOut(task, order, count, system, lambda V, _: system.times(V), lambda V: system.times(V)[count:])
+
+    def times(V: np.ndarray, _: int) -> np.ndarray:
+        return system.times(V)
+
+    def held_scores(V: np.ndarray) -> np.ndarray:
+        return system.times(V)[count:]
+
+    start = alpha
+    if start is None:
+        start = _pilot(lambda rows: system.matrix[np.ix_(rows, rows)], task[order], PILOT_ROWS, seed)
+    solver = _HoldOut(task, order, count, system, times, held_scores)
     return solver.solve(alpha, start, "direct")
 
 
 def solve_tiled(
-    kernel: Kernel, A: Any, task: Task, alpha: float | None, seed: int, patience: float = np.inf
+    kernel: Kernel, A: Prepared, task: Task, alpha: float | None, seed: int, patience: float = np.inf
 ) -> Solution:
     """Conjugate gradients that compute K anew, a tile at a time. `TooSlow` means over `patience` steps."""
     order, count = _hold_out_last(task, seed)
-    start = _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, 1000, seed) if alpha is None else alpha
+    start = alpha
+    if start is None:
+        start = _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, PILOT_ROWS, seed)
     A = A[order]
     diagonal = kernel.diagonal(A)
-    room = current().memory / 3 / diagonal.itemsize
-    rank = int(max(1, min(max(len(A) / 14, 500), 2500, count / 2, room / len(A), np.sqrt(room / 6))))
+    rank = _landmark_count(len(A), count, diagonal.itemsize)
 
     def times(V: np.ndarray, count: int) -> np.ndarray:
-        if state.steps_foreseen(tolerance_for(diagonal.dtype)) >= patience:
+        if state.expected_steps(tolerance_for(diagonal.dtype)) >= patience:
             raise TooSlow
         return np.pad(kernel.self_times(A[:count], V[:count]), ((0, len(A) - count), (0, 0)))
 
@@ -75,6 +91,14 @@ def solve_tiled(
     solver = _HoldOut(task, order, count, Preconditioner(kernel, A, diagonal, rank), times, held_scores)
     state = solver.state  # were `times` to name the solver, that cycle would keep the preconditioner in memory
     return solver.solve(alpha, start, "cg")
+
+
+def _landmark_count(rows: int, kept: int, itemsize: int) -> int:
+    """The preconditioner's rank, for `rows` of which `kept` are outside the hold-out."""
+    wanted = min(max(rows / _ROWS_PER_LANDMARK, _FEWEST_LANDMARKS), _MOST_LANDMARKS)
+    entries = current().memory / _PRECONDITIONER_SHARE / itemsize
+    affordable = min(entries / rows, np.sqrt(entries / _LANDMARK_COPIES))
+    return int(max(1, min(wanted, affordable, kept / 2)))  # no landmark may lie in the hold-out
 
 
 class TooSlow(Exception):
@@ -104,6 +128,7 @@ class _HoldOut:
 
         @cache
         def trial(alpha: float) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+            """The hold-out's loss and scores, the coefficients, and K times them."""
             offset, _ = self._fit(alpha, count, ROUGH)
             scores = self.held_scores(state.X)
             residual = state.residual + state.ridge * state.X
@@ -123,7 +148,7 @@ class _HoldOut:
     def _fit(self, alpha: float, count: int, tolerance: float) -> tuple[np.ndarray, bool]:
         """Solve for the first `count` rows. Returns the intercept, and whether the tolerance was met."""
         ridge = alpha / self.task.row_weights
-        if self.factored is None or not self.factored / _DRIFT <= alpha <= self.factored * _DRIFT:
+        if self.factored is None or not self.factored / _MAX_DRIFT <= alpha <= self.factored * _MAX_DRIFT:
             self.inverse.factor(ridge)
             self.factored = alpha
             self.least = np.where(self.inverse.ridge > ridge, self.inverse.ridge, 0)
@@ -132,11 +157,12 @@ class _HoldOut:
         ones /= ones.sum()
 
         def precondition(R: np.ndarray) -> np.ndarray:
-            """The constant part of a residual is the intercept's business, and every step keeps Σ c = 0."""
+            """The intercept absorbs the constant part of a residual, and every step keeps Σ c = 0."""
             Z = self.inverse.solve(R - np.einsum("i,ij->j", ones, R), count)
             return Z - np.outer(ones, Z.sum(axis=0))
 
         def gauge(R: np.ndarray) -> np.ndarray:
+            """The weighted and centred residual, whose length is the error."""
             weights = self.task.row_weights[:count]
             return np.sqrt(weights)[:, None] * (R[:count] - np.average(R[:count], axis=0, weights=weights))
 
@@ -145,9 +171,9 @@ class _HoldOut:
 
 
 def _left_out_residuals(system: Cholesky, ones: np.ndarray, coef: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """G[g, g]⁻¹ c[g] for each group g, where G = R Rᵀ - ones onesᵀ maps targets to coefficients. Spends the factor."""
+    """G[g, g]⁻¹ c[g] for each group g, where G = R Rᵀ - ones onesᵀ maps targets to coefficients. Overwrites the factor."""
     system.invert_in_place()
-    residuals, size = np.empty(coef.shape), rows_per_tile(system.matrix[0].nbytes, ideal_bytes=1e6)
+    residuals, size = np.empty(coef.shape), rows_per_tile(system.matrix[0].nbytes, ideal_bytes=CACHE_BYTES)
     if groups is None:
         for span in spans(len(coef), size):
             part = np.triu(system.matrix[span], span.start)
@@ -156,14 +182,17 @@ def _left_out_residuals(system: Cholesky, ones: np.ndarray, coef: np.ndarray, gr
     with blas_threads():
         for alike in spectral.equal_groups(groups):
             for span in spans(len(alike), max(1, size // alike.shape[1])):
-                part = system.upper_rows(rows := alike[span])
-                residuals[rows] = np.linalg.solve(part @ part.mT - ones[rows, None] * ones[rows][:, None], coef[rows])
+                rows = alike[span]
+                part = system.upper_rows(rows)
+                blocks = part @ part.mT - ones[rows, None] * ones[rows][:, None]
+                residuals[rows] = np.linalg.solve(blocks, coef[rows])
     return residuals
 
 
 def _hold_out_last(task: Task, seed: int) -> tuple[np.ndarray, int]:
+    """An order of the rows, shuffled but for the hold-out at its end, and how many come before that."""
     kept, held = task.split(task.hold_out_size, seed)
-    return np.concatenate([np.random.default_rng(seed).permutation(kept), held]), len(kept)
+    return np.concatenate([shuffle_rows(kept, seed), held]), len(kept)
 
 
 def _pilot(gram: Gram, task: Task, size: int, seed: int) -> float:

@@ -1,12 +1,15 @@
 """Radial networks with moving centres and a learned norm, as scikit-learn estimators."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.cluster import kmeans_plusplus
+from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -27,23 +30,26 @@ from hkm.runtime.errors import InputError, check_choice, check_count, check_numb
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import check_room
-from hkm.runtime.sampling import generator, seed_of, shuffle_rows
+from hkm.runtime.sampling import RandomState, generator, seed_of, shuffle_rows
 
 NORMS = ("scalar", "diagonal", "full")
 _FLOATS = (np.float64, np.float32)
-_TRAINING_ALPHA = 0.03
+_TRAINING_ALPHA = 0.03  # light: it keeps the coefficients bounded while the centres move, and the final one is chosen
 _WIDTHS = (0.7, 1.5, 3.0, 6.0)  # what W may make of the median distance, at the start
-_ROWS_PER_CLUSTER = 50
+_DISTANCE_ROWS = 500  # enough for a median that is only the middle of those widths
+_ROWS_PER_CLUSTER = 50  # k-means only gives a start, so a sample will do
+_BYTES_PER_PARAMETER = 500  # mostly L-BFGS's history: 40 vectors of float64
+_BYTES_PER_CENTER_PAIR = 64  # the normal equations, the penalty and their derivatives
 
 
 class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _task: Any
-    _calibrate: Any
+    _task: Callable[..., Task]
+    _calibrate: Callable[..., None]
 
     def __init__(
         self,
         *,
-        centers: Any = 100,
+        centers: int | ArrayLike = 100,
         norm: str | int = "full",
         basis: str = "laplace",
         alpha: float | str = "auto",
@@ -53,7 +59,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         noise: float = 0.02,
         max_iter: int = 200,
         early_stopping: bool = True,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.centers = centers
         self.norm = norm
@@ -67,8 +73,27 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self.early_stopping = early_stopping
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Any:
-        """Fit to rows (n, d). Rows that share a value in `groups` are held out together."""
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
+        """Learn the centres and the norm, then solve for the coefficients on all rows.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Finite numbers.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+            Class labels for a classifier, numeric targets for a regressor.
+        sample_weight : array-like of shape (n_samples,), default=None
+            The weight of each row in the loss. Rows of weight zero are ignored.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that share a value are held out together.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         X = validate_data(self, read_whole(X), dtype=_FLOATS, ensure_min_samples=2)
         task, seed = self._task(y, len(X), sample_weight, groups), seed_of(self.random_state)
         if len(counted := counted_rows(task)) < len(task):
@@ -81,11 +106,14 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         with blas_threads(1):
             objective, held = self._objectives(rows, task, seed)
             first = self._draw_centers(objective, seed) if given is None else (given - self.mean_) * factors
-            best = self._descend(objective, held, self._start(objective, held, first, seed), seed)
+            start = self._start(objective, held, first, seed)
+            best = self._descend(objective, held, start, seed)
             squares = np.mean(objective.input_gradients(best) ** 2, axis=0, dtype=np.float64) * rows.var(axis=0)
         self.feature_importances_ = squares / (squares.sum() or 1)
         spreads = 1 / np.where(factors > 0, factors, np.inf)
-        self.centers_ = (self.mean_ + first * spreads if given is None else given) + (best.centers - first) * spreads
+        # Adding only the move keeps given centres to the last digit where they did not move.
+        starts = self.mean_ + first * spreads if given is None else given
+        self.centers_ = starts + (best.centers - first) * spreads
         self.components_ = best.W * factors
         centers = self._project(self.centers_)
         solution = ridge_from_kernel(
@@ -96,17 +124,28 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         return self
 
     @in_parts
-    def transform(self, X: Any) -> np.ndarray:
-        """W (x - mean): coordinates in which the learned norm is the Euclidean one."""
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """W (x - mean): coordinates in which the learned norm is the Euclidean one.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows to transform.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, len(components_))
+            As many columns as `X`, or as the rank of the norm where one was given.
+        """
         return self._project(self._checked(X))
 
     @in_parts
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: ArrayLike) -> np.ndarray:
         # Wide bases have large coefficients that cancel, which float32 would turn into noise.
         rows, centers = self._project(self._checked(X).astype(np.float64)), self._project(self.centers_)
         return kernel_scores(BasisKernel(self.basis), rows, centers, self.coef_, self.intercept_, "Predicting")
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self, "coef_")
         return validate_data(self, X, dtype=_FLOATS, reset=False)
 
@@ -128,22 +167,26 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise InputError(f"{name} must be True or False; got {getattr(self, name)!r}.")
         n, d = X.shape
-        m = len(self.centers) if np.ndim(self.centers) else min(n, check_count("centers", self.centers))
-        if isinstance(self.norm, str):
-            entries, free = {"scalar": (1, 1), "diagonal": (d, d), "full": (d * d, d * (d + 1) // 2)}[
-                check_choice("norm, unless it is a rank,", self.norm, NORMS)
-            ]
-        else:
-            rank = check_count("norm, as a rank,", self.norm, most=d)
-            entries, free = rank * d, rank * d - rank * (rank - 1) // 2
+        m = np.shape(self.centers)[0] if np.ndim(self.centers) else min(n, check_count("centers", self.centers))
+        entries, free = self._norm_size(d)
         moving = m * d * self.move_centers
-        check_room(f"HyperBF with {m:,} centers and norm={self.norm!r}", 500 * (entries + moving) + 64 * m * m)
-        if (count := m * task.targets.shape[1] + moving + free) > n:
+        needed = _BYTES_PER_PARAMETER * (entries + moving) + _BYTES_PER_CENTER_PAIR * m * m
+        check_room(f"HyperBF with {m:,} centers and norm={self.norm!r}", needed)
+        count = m * task.targets.shape[1] + moving + free
+        if count > n:
             warnings.warn(
                 f"This network has {count:,} parameters for {n:,} examples, so it may overfit. "
                 "Fewer centers or a simpler norm would lower the count.",
                 stacklevel=3,
             )
+
+    def _norm_size(self, d: int) -> tuple[int, int]:
+        """The entries of W, and their degrees of freedom: rotating W changes no distance."""
+        if not isinstance(self.norm, str):
+            rank = check_count("norm, as a rank,", self.norm, most=d)
+            return rank * d, rank * d - rank * (rank - 1) // 2
+        sizes = {"scalar": (1, 1), "diagonal": (d, d), "full": (d * d, d * (d + 1) // 2)}
+        return sizes[check_choice("norm, unless it is a rank,", self.norm, NORMS)]
 
     def _objectives(self, rows: np.ndarray, task: Task, seed: int) -> tuple[Objective, Objective]:
         """For the rows to train on and for the hold-out, with targets of unit size."""
@@ -160,20 +203,22 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         return Objective(rows[kept], task[kept], basis, alpha), Objective(rows[held], task[held], basis, alpha)
 
     def _draw_centers(self, objective: Objective, seed: int) -> np.ndarray:
-        order = shuffle_rows(len(objective.X), seed, most=_ROWS_PER_CLUSTER * self.centers)
+        """Distinct rows, or the centres that k-means finds from a k-means++ start."""
+        count = check_count("centers", self.centers)
+        order = shuffle_rows(len(objective.X), seed, most=_ROWS_PER_CLUSTER * count)
         rows = objective.X[order]
         distinct = np.unique(first_equal(rows))
-        if self.init == "sample" or len(distinct) <= self.centers:
-            return rows[distinct[: self.centers]].astype(np.float64)
+        if self.init == "sample" or len(distinct) <= count:
+            return rows[distinct[:count]].astype(np.float64)
         weights = objective.task.row_weights[order]
-        start, _ = kmeans_plusplus(rows, self.centers, sample_weight=weights, random_state=seed)
+        start, _ = kmeans_plusplus(rows, count, sample_weight=weights, random_state=seed)
         return kmeans(rows, start, generator(seed), weights=weights[:, None]).astype(np.float64)
 
     def _start(self, objective: Objective, held: Objective, centers: np.ndarray, seed: int) -> Parameters:
         """The round bases of the best width. A low-rank norm keeps the directions in which they vary most."""
 
         def best_width(W: np.ndarray) -> Parameters:
-            W = W / median_distance(project(objective.X[:: 1 + len(objective.X) // 500], W))
+            W = W / median_distance(project(objective.strided(_DISTANCE_ROWS), W))
             fits = (Parameters(centers, width * W, objective.best_coef(centers, width * W)) for width in _WIDTHS)
             return min(fits, key=held.loss)
 
@@ -195,7 +240,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self.n_iter_ = watch.seen
         return watch.best
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
@@ -203,21 +248,129 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 
 @stored
 class HyperBFRegressor(_HyperBF, Regressor):
-    """f(x) = Σ c_a φ(|W (x - t_a)|²) + b, with the centres t_a and the norm's W learned along with the c_a.
+    """A radial network f(x) = Σ c_a φ(|W (x - t_a)|) + b, whose centres t_a and norm W are learned with the c_a.
 
-    `centers` is a count, started by `init`, or an array to start from. `norm` is "scalar", "diagonal", "full" or a
-    rank. `move_centers=False` with `norm="scalar"` is the classical RBF network.
+    Parameters
+    ----------
+    centers : int or array-like of shape (n_centers, n_features), default=100
+        How many centres t_a there are, or where they start.
+    norm : {"scalar", "diagonal", "full"} or int, default="full"
+        The form of W. A whole number is its rank.
+    basis : {"laplace", "gaussian", "matern", "cauchy", "inverse_multiquadric"}, default="laplace"
+        The radial function φ.
+    alpha : float or "auto", default="auto"
+        The ridge penalty on the summed loss. "auto" chooses the final one by left-out loss.
+    init : {"kmeans", "sample"}, default="kmeans"
+        Where a count of centres starts.
+    move_centers : bool, default=True
+        False with `norm="scalar"` is the classical RBF network.
+    solver : {"lbfgs", "langevin"}, default="lbfgs"
+        L-BFGS with the coefficients solved for at each point, or annealed noisy gradient descent.
+    noise : float, default=0.02
+        For "langevin": the share of the starting objective that the first noise would add in equilibrium.
+    max_iter : int, default=200
+        The most steps.
+    early_stopping : bool, default=True
+        Whether to keep the iterate that does best on a hold-out, and stop L-BFGS once that no longer improves.
+    random_state : int, RandomState or None, default=0
+        Seeds the first centres, the hold-out and the noise.
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (n_centers, n_features)
+        The t_a, in the units of the input.
+    components_ : ndarray of shape (rank, n_features) or (n_features,)
+        W, or its diagonal for a scalar or diagonal norm.
+    mean_ : ndarray of shape (n_features,)
+        The mean of the training rows.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's mean squared slope of f times its variance, as shares of 1.
+    coef_ : ndarray of shape (n_centers, n_outputs)
+        The c_a.
+    intercept_ : ndarray of shape (n_outputs,)
+        The b.
+    alpha_ : float
+        The penalty of the final coefficients.
+    n_iter_ : int
+        The iterates seen, counting the start.
+    validation_score_ : float
+        R² on the hold-out. It is a little high, since the same rows chose the iterate.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(300, 3))
+    >>> model = HyperBFRegressor(centers=8, max_iter=20).fit(X, np.sin(X[:, 0]))
+    >>> int(model.feature_importances_.argmax())
+    0
     """
 
 
 @stored
 class HyperBFClassifier(_HyperBF, Classifier):
-    """`HyperBFRegressor` on one-hot targets. `class_weight` is "balanced" or a dict from class to weight."""
+    """A radial network with moving centres and a learned norm: `HyperBFRegressor` on one-hot targets.
+
+    Parameters
+    ----------
+    centers : int or array-like of shape (n_centers, n_features), default=100
+        How many centres t_a there are, or where they start.
+    norm : {"scalar", "diagonal", "full"} or int, default="full"
+        The form of W. A whole number is its rank.
+    basis : {"laplace", "gaussian", "matern", "cauchy", "inverse_multiquadric"}, default="laplace"
+        The radial function φ.
+    alpha : float or "auto", default="auto"
+        The ridge penalty on the summed loss. "auto" chooses the final one by left-out loss.
+    init : {"kmeans", "sample"}, default="kmeans"
+        Where a count of centres starts.
+    move_centers : bool, default=True
+        False with `norm="scalar"` is the classical RBF network.
+    solver : {"lbfgs", "langevin"}, default="lbfgs"
+        L-BFGS with the coefficients solved for at each point, or annealed noisy gradient descent.
+    noise : float, default=0.02
+        For "langevin": the share of the starting objective that the first noise would add in equilibrium.
+    max_iter : int, default=200
+        The most steps.
+    early_stopping : bool, default=True
+        Whether to keep the iterate that does best on a hold-out, and stop L-BFGS once that no longer improves.
+    class_weight : "balanced" or dict, default=None
+        A weight for each class, which multiplies those of its rows.
+    random_state : int, RandomState or None, default=0
+        Seeds the first centres, the hold-out and the noise.
+
+    Attributes
+    ----------
+    centers_ : ndarray of shape (n_centers, n_features)
+        The t_a, in the units of the input.
+    components_ : ndarray of shape (rank, n_features) or (n_features,)
+        W, or its diagonal for a scalar or diagonal norm.
+    mean_ : ndarray of shape (n_features,)
+        The mean of the training rows.
+    feature_importances_ : ndarray of shape (n_features,)
+        Each column's mean squared slope of f times its variance, as shares of 1.
+    coef_ : ndarray of shape (n_centers, n_outputs)
+        The c_a.
+    intercept_ : ndarray of shape (n_outputs,)
+        The b.
+    alpha_ : float
+        The penalty of the final coefficients.
+    n_iter_ : int
+        The iterates seen, counting the start.
+    validation_score_ : float
+        The accuracy on the hold-out. It is a little high, since the same rows chose the iterate.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels, one for each output.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(300, 2))
+    >>> model = HyperBFClassifier(centers=8, max_iter=20).fit(X, np.hypot(*X.T) > 1)
+    >>> model.predict([[0, 0], [2, 0]]).tolist()
+    [False, True]
+    """
 
     def __init__(
         self,
         *,
-        centers: Any = 100,
+        centers: int | ArrayLike = 100,
         norm: str | int = "full",
         basis: str = "laplace",
         alpha: float | str = "auto",
@@ -227,8 +380,8 @@ class HyperBFClassifier(_HyperBF, Classifier):
         noise: float = 0.02,
         max_iter: int = 200,
         early_stopping: bool = True,
-        class_weight: Any = None,
-        random_state: Any = 0,
+        class_weight: str | Mapping[Any, float] | None = None,
+        random_state: RandomState = 0,
     ) -> None:
         super().__init__(
             centers=centers,

@@ -14,6 +14,11 @@ from hkm.machines.cholesky import Cholesky
 from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
+_SHIFT_ROWS = 128  # any typical value serves as a shift, so a rough mean is enough
+_GRADIENTS = 4000  # input gradients to sample, over all outputs: they only rank columns and directions
+_GRADIENT_ROWS = (20, 500)  # the fewest and the most rows at which they are taken
+_TILE_BYTES = 8e5  # a tile's bases are passed over several times, so they should stay in cache
+
 
 class Parameters(NamedTuple):
     """The centres t (m, d), the norm's W, and `coef` (m + 1, outputs): the c_a, then b."""
@@ -38,24 +43,30 @@ class Objective:
     basis: Basis
     alpha: float
 
+    def strided(self, most: int) -> np.ndarray:
+        """A view of at most `most` evenly spaced rows."""
+        return self.X[:: 1 + len(self.X) // most]
+
     def best_coef(self, centers: np.ndarray, W: np.ndarray) -> np.ndarray:
         """The coefficients of least H. There dH/dc = 0, so `gradient` is also that of H with c solved for."""
         Z, m = project(centers, W), len(centers)
-        single, roots = Z.astype(self.X.dtype), np.sqrt(self.task.row_weights)
+        tile_Z, roots = Z.astype(self.X.dtype), np.sqrt(self.task.row_weights)
+        width = m + 1 + self.task.targets.shape[1]
         # Wide bases are nearly constant. Taking a typical value off each keeps the digits that tell them apart.
-        sample = self.X[:: 1 + len(self.X) // 128]
-        shift = self.basis.value(project(sample, W), single).mean(axis=0)
+        sample = self.strided(_SHIFT_ROWS)
+        shift = self.basis.value(project(sample, W), tile_Z).mean(axis=0)
 
         def work(rows: slice) -> np.ndarray:
-            values = self.basis.value(project(self.X[rows], W), single)
-            D = np.empty((len(values), m + 1 + self.task.targets.shape[1]), values.dtype)
+            values = self.basis.value(project(self.X[rows], W), tile_Z)
+            D = np.empty((len(values), width), values.dtype)  # the shifted bases, a column of ones, the targets
             np.subtract(values, shift, out=D[:, :m])
-            D[:, m], D[:, m + 1 :] = 1, self.task.targets[rows]
+            D[:, m] = 1
+            D[:, m + 1 :] = self.task.targets[rows]
             if self.task.weights is not None:
                 D *= roots[rows, None].astype(D.dtype)
             return D.T @ D
 
-        sums = np.zeros((m + 1 + self.task.targets.shape[1],) * 2)
+        sums = np.zeros((width, width))
         for part in map_tiles(work, spans(len(self.X), self._tile(m))):
             sums += part
         normal = sums[: m + 1, : m + 1].copy()
@@ -69,30 +80,36 @@ class Objective:
     def gradient(self, at: Parameters) -> tuple[float, Parameters]:
         """H, and its derivatives in each parameter."""
         Z, c, weights = project(at.centers, at.W), at.coef[:-1], self.task.row_weights
-        single, c_single = Z.astype(self.X.dtype), c.astype(self.X.dtype)
+        tile_Z, tile_c = Z.astype(self.X.dtype), c.astype(self.X.dtype)
 
         def work(rows: slice) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
             U = project(self.X[rows], at.W)
-            values = self.basis.value(U, single)
-            errors = values @ c_single + at.coef[-1] - self.task.targets[rows]
+            values = self.basis.value(U, tile_Z)
+            errors = values @ tile_c + at.coef[-1] - self.task.targets[rows]
             pull = (2 * weights[rows, None] * errors).astype(U.dtype)
-            dr = self.basis.slope(U, single, values)
-            dr *= np.dot(pull, c_single.T)  # unlike `@`, this uses BLAS for a single output too
-            dU, dZ = _through_distances(dr, U, single)
+            dr = self.basis.slope(U, tile_Z, values)
+            dr *= np.dot(pull, tile_c.T)  # unlike `@`, this uses BLAS for a tile_Z output too
+            dU, dZ = _through_distances(dr, U, tile_Z)
             dcoef = np.vstack([values.T @ pull, pull.sum(axis=0)])
             return np.sum(pull * errors) / 2, dZ, _through_norm(dU, self.X[rows], at.W), dcoef
 
+        # The penalty's part comes first. A centre stands on both sides of it, hence the factors of 2.
         B, pairs = self.basis.value(Z, Z), self.alpha * c @ c.T
-        H, dZ = float(np.sum(pairs * B)), 2 * _through_distances(pairs * self.basis.slope(Z, Z, B), Z, Z)[1]
-        dW, dcoef = np.zeros(at.W.shape), np.vstack([2 * self.alpha * B @ c, np.zeros(c.shape[1])])
-        for part in map_tiles(work, spans(len(self.X), self._tile(len(Z)))):
-            H, dZ, dW, dcoef = H + part[0], dZ + part[1], dW + part[2], dcoef + part[3]
+        H = float(np.sum(pairs * B))
+        dZ = 2 * _through_distances(pairs * self.basis.slope(Z, Z, B), Z, Z)[1]
+        dW = np.zeros(at.W.shape)
+        dcoef = np.vstack([2 * self.alpha * B @ c, np.zeros(c.shape[1])])
+        for tile_H, tile_dZ, tile_dW, tile_dcoef in map_tiles(work, spans(len(self.X), self._tile(len(Z)))):
+            H = H + tile_H
+            dZ = dZ + tile_dZ
+            dW = dW + tile_dW
+            dcoef = dcoef + tile_dcoef
         return H, Parameters(project(dZ, at.W.T), dW + _through_norm(dZ, at.centers, at.W), dcoef)
 
     def input_gradients(self, at: Parameters) -> np.ndarray:
         """The gradient in x of each output, at a few hundred of the rows: one vector (d,) per row and output."""
-        count = max(20, min(500, 4000 // at.coef.shape[1]))
-        U, Z = project(self.X[:: 1 + len(self.X) // count], at.W), project(at.centers, at.W)
+        count = int(np.clip(_GRADIENTS // at.coef.shape[1], *_GRADIENT_ROWS))
+        U, Z = project(self.strided(count), at.W), project(at.centers, at.W)
         slopes = self.basis.slope(U, Z, self.basis.value(U, Z))
         return np.vstack([project(_through_distances(slopes * c, U, Z)[0], at.W.T) for c in at.coef[:-1].T])
 
@@ -106,7 +123,8 @@ class Objective:
         return self.task.loss(stack_tiles(work, self.task.targets.shape, self._tile(len(Z)), dtype=np.float64))
 
     def _tile(self, m: int) -> int:
-        return rows_per_tile(self.X.itemsize * (m + self.X.shape[1]), ideal_bytes=max(8e5, 4 * m * m))
+        """Rows in a tile, which is no smaller than the (m, m) sum that it returns."""
+        return rows_per_tile(self.X.itemsize * (m + self.X.shape[1]), ideal_bytes=max(_TILE_BYTES, 4 * m * m))
 
 
 def _through_distances(dr: np.ndarray, U: np.ndarray, Z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -118,4 +136,7 @@ def _through_distances(dr: np.ndarray, U: np.ndarray, Z: np.ndarray) -> tuple[np
 
 def _through_norm(dU: np.ndarray, X: np.ndarray, W: np.ndarray) -> np.ndarray:
     """The derivative in W, from that in U = project(X, W)."""
-    return dU.T @ X if W.ndim == 2 else np.einsum("ij,ij->j", dU, X).reshape(len(W), -1).sum(axis=1)
+    if W.ndim == 2:
+        return dU.T @ X
+    by_column = np.einsum("ij,ij->j", dU, X)
+    return by_column.reshape(len(W), -1).sum(axis=1)  # a scalar W collects all columns

@@ -5,30 +5,30 @@ of each later row is nearly explained by its few most similar predecessors, whic
 factor. Both steps look only backwards, so the leading rows of the result serve the leading rows of K.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
-from hkm.kernels.base import Kernel
+from hkm.kernels.base import Kernel, Prepared
 from hkm.machines.cholesky import Cholesky, least_ridge, times_upper
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.jit import jit
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
-_NEIGHBOURS = 15
+_NEIGHBOURS = 15  # with the row itself they make a 16 x 16 system, whose cost grows as the cube
+_TILE_ROWS = 512  # so that a few thousand rows already keep several threads busy
 _TOGETHER = 8  # neighbourhoods that share one call of the kernel
 
 
 class Preconditioner:
     """For the prepared inputs `A`, in random order, whose first `rank` are the landmarks."""
 
-    def __init__(self, kernel: Kernel, A: Any, diagonal: np.ndarray, rank: int) -> None:
+    def __init__(self, kernel: Kernel, A: Prepared, diagonal: np.ndarray, rank: int) -> None:
         self.kernel, self.landmarks, self.others, self.rank = kernel, A[:rank], A[rank:], rank
         self.diagonal = diagonal
         self.near = _neighbours(kernel, self.others, diagonal[rank:])
 
     def factor(self, ridge: np.ndarray) -> None:
+        """Make the inverse for this diagonal. `self.ridge` is what was really added, as in `Cholesky`."""
         dtype, count = self.diagonal.dtype, len(self.near)
         self.root = self.smooth = np.empty(0, dtype)  # the old ones make way
         self.ridge = np.maximum(ridge, least_ridge(self.diagonal, dtype))
@@ -38,10 +38,10 @@ class Preconditioner:
         self.smooth = stack_tiles(
             lambda rows: times_upper(self.kernel.block(self.others[rows], self.landmarks), self.root),
             (count, self.rank),
-            rows_per_tile(8 * self.rank, most=512),
+            rows_per_tile(8 * self.rank, most=_TILE_ROWS),
             dtype=dtype,
         )
-        entries = stack_tiles(self._factor_rows, self.near.shape, 32 * _TOGETHER, dtype=np.float64)
+        entries = stack_tiles(self._factor_rows, self.near.shape, _TILE_ROWS // 2, dtype=np.float64)
         starts = np.arange(0, entries.size + 1, entries.shape[1])
         self.sparse = sparse.csr_array((entries.ravel(), np.maximum(self.near, 0).ravel(), starts), (count, count))
 
@@ -56,23 +56,27 @@ class Preconditioner:
             return np.vstack([self.root @ (head - (tail.T.astype(dtype) @ self.smooth).T), tail])
 
     def _factor_rows(self, rows: slice) -> np.ndarray:
-        near = self.near[rows]
+        """These rows of the sparse inverse factor, with an entry for the row itself and one for each neighbour."""
+        near, ridge = self.near[rows], self.ridge[self.rank :]
         size = near.shape[1]
-        local = np.empty((len(near), size, size))
+        local = np.empty((len(near), size, size))  # each neighbourhood's kernel, less what the landmarks explain
         for some in spans(len(near), _TOGETHER):
-            inputs, smooth, each = self.others[near[some].ravel()], self.smooth[near[some]], np.arange(len(near[some]))
+            members = near[some]
+            inputs, smooth = self.others[members.ravel()], self.smooth[members]
+            each = np.arange(len(members))
             blocks = self.kernel.block(inputs, inputs).reshape(len(each), size, len(each), size)
             local[some] = blocks[each, :, each] - smooth @ smooth.mT
+        local += np.eye(size) * ridge[near][:, None]
+        absent = (near[:, :, None] < 0) | (near[:, None, :] < 0)
+        local = np.where(absent, np.eye(size), local)
         first = np.arange(size) == 0
-        local += np.eye(size) * self.ridge[self.rank :][near][:, None]
-        local = np.where((near[:, :, None] < 0) | (near[:, None, :] < 0), np.eye(size), local)
         entries = np.linalg.solve(local, first.astype(np.float64))
-        plain = first / np.maximum(local[:, 0, :1], self.ridge[self.rank :][rows, None])
-        entries = np.where(entries[:, :1] > 0, entries, plain)  # rounding can leave a neighbourhood indefinite
+        diagonal_only = first / np.maximum(local[:, 0, :1], ridge[rows, None])
+        entries = np.where(entries[:, :1] > 0, entries, diagonal_only)  # rounding can leave a neighbourhood indefinite
         return entries / np.sqrt(entries[:, :1])
 
 
-def _neighbours(kernel: Kernel, A: Any, diagonal: np.ndarray) -> np.ndarray:
+def _neighbours(kernel: Kernel, A: Prepared, diagonal: np.ndarray) -> np.ndarray:
     """For each row: itself, then the earlier rows most correlated with it; -1 where there are too few."""
     side, scales = kernel.tile_size(A), np.where(diagonal > 0, diagonal, np.inf) ** -0.5
 
@@ -87,16 +91,17 @@ def _neighbours(kernel: Kernel, A: Any, diagonal: np.ndarray) -> np.ndarray:
 
 
 @jit()
-def _keep_best(block: Any, scales: Any, top: int, left: int, best: Any, near: Any) -> None:
+def _keep_best(block: np.ndarray, scales: np.ndarray, top: int, left: int, best: np.ndarray, near: np.ndarray) -> None:
+    """Insert the columns of a block whose corner is at (top, left) into each row's sorted list of the most similar."""
     last = best.shape[1] - 1
     for i in range(len(block)):
         row, worst = block[i], best[i, last]
-        for j in range(np.uint64(min(len(row), top + i - left))):
-            likeness = abs(row[j]) * scales[j]
-            if likeness > worst:
+        for j in range(np.uint64(min(len(row), top + i - left))):  # unsigned, to spare the test for negative indices
+            similarity = abs(row[j]) * scales[j]
+            if similarity > worst:
                 place = last
-                while place > 0 and best[i, place - 1] < likeness:
+                while place > 0 and best[i, place - 1] < similarity:
                     best[i, place], near[i, place] = best[i, place - 1], near[i, place - 1]
                     place -= 1
-                best[i, place], near[i, place] = likeness, left + np.int64(j)
+                best[i, place], near[i, place] = similarity, left + np.int64(j)
                 worst = best[i, last]

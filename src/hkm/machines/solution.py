@@ -1,7 +1,6 @@
 """What every ridge solver returns, and predictions from it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -33,17 +32,20 @@ class Solution:
         """Float64 scores for rows of features, or of kernel values against the training inputs."""
         return linear_scores(rows, self.coef, self.intercept, label)
 
-    def predict_kernel(self, kernel: Kernel, X: Any, *, label: str | None = None) -> np.ndarray:
+    def predict_kernel(self, kernel: Kernel, X: np.ndarray, *, label: str | None = None) -> np.ndarray:
         """Float64 scores for the inputs `X`, given the kernel that this was solved with."""
+        assert self.centers is not None
         return kernel_scores(kernel, X, self.centers, self.coef, self.intercept, label)
 
 
 def linear_scores(rows: Source, coef: np.ndarray, intercept: np.ndarray, label: str | None) -> np.ndarray:
+    """rows @ coef + intercept, in tiles. `label` names the progress bar."""
     shape, size = (len(rows), len(intercept)), rows_per_tile(8 * len(coef))
     return stack_tiles(lambda span: rows[span] @ coef + intercept, shape, size, dtype=np.float64, label=label)
 
 
 def kernel_scores(
-    kernel: Kernel, X: Any, centers: Any, coef: np.ndarray, intercept: np.ndarray, label: str | None
+    kernel: Kernel, X: np.ndarray, centers: np.ndarray, coef: np.ndarray, intercept: np.ndarray, label: str | None
 ) -> np.ndarray:
+    """k(X, centers) @ coef + intercept, without holding the whole kernel matrix."""
     return kernel.times(kernel.prepare(X), kernel.prepare(centers), coef, label=label) + intercept

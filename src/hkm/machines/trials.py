@@ -1,15 +1,25 @@
 """The settings that were tried on some examples, and how much choosing among them flatters the winner."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-_DRAWS = 200
+from hkm.runtime.sampling import generator
+
+_DRAWS = 200  # of the bootstrap; only their mean is used, which is then known to 7% of their spread
+
+
+class _Contest(NamedTuple):
+    rows: int
+    sizes: np.ndarray  # the weight of each unit
+    candidates: list[np.ndarray]  # for each, the summed losses and errors of each unit: (2, units)
 
 
 class Trials:
     """A contest holds the candidates that were judged on the same rows. Any thread may add to it."""
 
     def __init__(self) -> None:
-        self._contests: dict[tuple[str, int, int], tuple[int, np.ndarray, list[np.ndarray]]] = {}
+        self._contests: dict[tuple[str, int, int], _Contest] = {}
 
     def add(
         self, contest: tuple[str, int], losses: np.ndarray, errors: np.ndarray, weights: np.ndarray, units: np.ndarray
@@ -22,7 +32,8 @@ class Trials:
         sizes = np.bincount(units, weights)
         sums = np.stack([np.bincount(units, weights * part) for part in (losses, errors)])
         if np.isfinite(sums).all():
-            self._contests.setdefault((*contest, len(sizes)), (len(units), sizes, []))[2].append(sums)
+            entered = self._contests.setdefault((*contest, len(sizes)), _Contest(len(units), sizes, []))
+            entered.candidates.append(sums)
 
     def clear(self) -> None:
         """Forget the candidates so far, as when all choices are made again."""
@@ -42,8 +53,10 @@ class Trials:
 
 
 def _optimism(sizes: np.ndarray, candidates: list[np.ndarray]) -> float:
-    losses, errors = np.stack(sorted(candidates, key=lambda sums: sums.sum(axis=1).tolist()), axis=2)
-    draws = np.random.default_rng(0).exponential(size=(_DRAWS, len(sizes)))  # the Bayesian bootstrap: none is empty
+    ordered = sorted(candidates, key=lambda sums: sums.sum(axis=1).tolist())  # threads add them in any order
+    losses, errors = np.stack(ordered, axis=2)
+    draws = generator(0).exponential(size=(_DRAWS, len(sizes)))  # the Bayesian bootstrap: none is empty
     chosen = np.argmin(draws @ losses, axis=1)
     gains = errors.sum(axis=0) / sizes.sum() - draws @ errors / (draws @ sizes)[:, None]
-    return max(float(np.mean(gains[np.arange(_DRAWS), chosen] - gains.mean(axis=0)[chosen])), 0.0)
+    excess = gains[np.arange(_DRAWS), chosen] - gains.mean(axis=0)[chosen]
+    return max(float(np.mean(excess)), 0.0)

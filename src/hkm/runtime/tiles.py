@@ -21,7 +21,11 @@ from hkm.runtime.resources import current, using
 Tile = TypeVar("Tile")
 Result = TypeVar("Result")
 
-_BUDGET_SHARES = 32
+CACHE_BYTES = 1e6  # for a tile that is passed over several times, and so should stay in a core's own cache
+_TILE_BYTES = 8e6  # enough work that Python's share of a tile does not show
+_MOST_ROWS = 4096  # so that narrow data still makes several tiles for the threads
+_BUDGET_SHARES = 32  # a tile takes one of these, so that those of many threads fit the budget together
+_WAITING_PER_THREAD = 2  # results that may wait for an earlier one: no thread idles, and memory stays bounded
 
 
 def spans(count: int, size: int) -> list[slice]:
@@ -29,13 +33,13 @@ def spans(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def rows_per_tile(row_bytes: float, *, ideal_bytes: float = 8e6, most: int = 4096) -> int:
+def rows_per_tile(row_bytes: float, *, ideal_bytes: float = _TILE_BYTES, most: int = _MOST_ROWS) -> int:
     """Rows that make a tile of about `ideal_bytes`, or fewer under a small memory budget; at least one."""
     allowed = min(ideal_bytes, current().memory / _BUDGET_SHARES)
     return int(np.clip(allowed // max(row_bytes, 1), 1, most))
 
 
-def rows_per_batch(row_bytes: float, *, ideal_bytes: float = 8e6, most: int = 4096) -> int:
+def rows_per_batch(row_bytes: float, *, ideal_bytes: float = _TILE_BYTES, most: int = _MOST_ROWS) -> int:
     """`rows_per_tile` for work that a device does if there is one, which wants more at a time."""
     growth = current().batch_growth
     return rows_per_tile(row_bytes, ideal_bytes=growth * ideal_bytes, most=growth * most)
@@ -55,14 +59,14 @@ def map_tiles(
     thread and further calls of `map_tiles` run in place. Only a few results wait at a time, and fewer threads
     run if `tile_bytes` of scratch space each would pass half the memory budget. `label` names the progress bar.
 
-    `portable` work only returns its result, can be pickled and is worth a journey. It runs on the cluster, if the
+    `portable` work only returns its result, can be pickled and is worth sending away. It runs on the cluster, if the
     resources have one.
     """
     allowed = current()
-    threads = max(1, min(allowed.threads, len(tiles), int(allowed.memory / 2 // max(tile_bytes, 1))))
-    within = replace(
-        allowed, threads=1, progress=False, cluster=None, device=None if allowed.cluster else allowed.device
-    )
+    affordable = int(allowed.memory / 2 // max(tile_bytes, 1))
+    threads = max(1, min(allowed.threads, len(tiles), affordable))
+    device = None if allowed.cluster else allowed.device  # with a cluster, the device is that of the workers
+    within = replace(allowed, threads=1, progress=False, cluster=None, device=device)
 
     def run(tile: Tile) -> Result:
         with using(within):
@@ -80,7 +84,7 @@ def map_tiles(
         try:
             for tile in tiles:
                 waiting.append(pool.submit(run, tile))
-                if len(waiting) > 2 * threads:
+                if len(waiting) > _WAITING_PER_THREAD * threads:
                     yield waiting.popleft().result()
             while waiting:
                 yield waiting.popleft().result()
