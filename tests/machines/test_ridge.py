@@ -82,7 +82,7 @@ def test_small_budgets_give_the_exact_solution_and_an_honest_hold_out(solver, by
 @pytest.mark.parametrize("quick", [0, 3000])
 @pytest.mark.parametrize("alpha", [2.0, "auto"])
 def test_streamed_rows_are_read_once_and_never_held(alpha, quick, monkeypatch):
-    monkeypatch.setattr(primal, "_QUICK", quick)
+    monkeypatch.setattr(primal, "_QUICK_FACTOR", quick)
     X, task = problem(12_000, 150, dtype=np.float32, grouped=True)
     X += 1000
     reads = np.zeros(len(X), int)

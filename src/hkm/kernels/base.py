@@ -28,6 +28,9 @@ class Rows:
         return Rows(tuple(part[rows] for part in self.parts))
 
 
+Prepared = np.ndarray | Rows  # what `Kernel.prepare` makes of a batch of inputs
+
+
 class Kernel(BaseEstimator):
     """A positive semidefinite function of two inputs. `+` and `*` make new ones.
 

@@ -19,7 +19,7 @@ _PANEL = 256  # columns at a time: enough for BLAS, and few enough that the tria
 
 def least_ridge(diagonal: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """The least to add to each diagonal entry, so that rounding in `dtype` leaves a singular matrix definite."""
-    rounding = _ROUNDING_DEVIATIONS * np.sqrt(len(diagonal)) * float(np.finfo(np.dtype(dtype)).eps)
+    rounding = _ROUNDING_DEVIATIONS * np.sqrt(len(diagonal)) * float(np.finfo(np.dtype(dtype).name).eps)
     scales = np.where(diagonal > 0, diagonal, diagonal.max(initial=0) or 1)
     return max(rounding, _LEAST_SHARE) * scales.astype(np.float64)
 

@@ -171,7 +171,10 @@ class _HoldOut:
 
 
 def _left_out_residuals(system: Cholesky, ones: np.ndarray, coef: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """G[g, g]⁻¹ c[g] for each group g, where G = R Rᵀ - ones onesᵀ maps targets to coefficients. Overwrites the factor."""
+    """G[g, g]⁻¹ c[g] for each group g, where G = R Rᵀ - ones onesᵀ maps targets to coefficients.
+
+    Overwrites the factor.
+    """
     system.invert_in_place()
     residuals, size = np.empty(coef.shape), rows_per_tile(system.matrix[0].nbytes, ideal_bytes=CACHE_BYTES)
     if groups is None:

@@ -43,7 +43,7 @@ _BYTES_PER_CENTER_PAIR = 64  # the normal equations, the penalty and their deriv
 
 
 class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _task: Callable[..., Task]
+    _task: Callable[..., Any]  # these two come from `Classifier` or `Regressor`
     _calibrate: Callable[..., None]
 
     def __init__(
@@ -94,7 +94,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         self
             The fitted estimator.
         """
-        X = validate_data(self, read_whole(X), dtype=_FLOATS, ensure_min_samples=2)
+        X = np.asarray(validate_data(self, read_whole(X), dtype=_FLOATS, ensure_min_samples=2))
         task, seed = self._task(y, len(X), sample_weight, groups), seed_of(self.random_state)
         if len(counted := counted_rows(task)) < len(task):
             X, task = X[counted], task[counted]

@@ -1,17 +1,16 @@
 """Kernel ridge over given centres Z: linear ridge on the features k(x, Z) R, where R Rᵀ = k(Z, Z)⁻¹.
 
-With few rows per centre, or a dear kernel, their normal equations are added up in one pass. With many, conjugate
+With few rows per centre, or an expensive kernel, their normal equations are added up in one pass. With many, conjugate
 gradients are quicker. As in Falkon, the normal equations of the centres' own rows precondition them; adding a sample
 of other rows cuts the steps several times.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from hkm.kernels.base import Kernel
+from hkm.kernels.base import Kernel, Prepared
 from hkm.machines.cholesky import Cholesky, times_upper
 from hkm.machines.iterative import ROUGH, ConjugateGradients, tolerance_for
 from hkm.machines.posterior import SpanPosterior
@@ -19,19 +18,24 @@ from hkm.machines.primal import NormalEquations, solve_streamed
 from hkm.machines.solution import Solution
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.source import Mapped
-from hkm.runtime.tiles import map_tiles, rows_per_batch, spans
+from hkm.runtime.tiles import CACHE_BYTES, map_tiles, rows_per_batch, spans
 
 Keeper = Callable[[SpanPosterior], None]
 
-_SAMPLE = 6  # rows per centre in the preconditioner
+_ROWS_PER_CENTER = 6  # in the preconditioner's sample
 _STEPS = 25  # about what a solve takes
+_OUTPUT_COST = 8  # operations for each output and entry in a step: two thin products, which BLAS does slowly
+_PANEL = 64  # rows that are turned into float64 at a time, so that no copy of the whole matrix is made
+_BLOCK_ROWS = 2048  # at most, where the centres are few
+_BLOCKS_PER_TILE = 16  # a tile returns a sum as large as the coefficients, so it takes several blocks
 
 
 def solve_nystrom(
     kernel: Kernel,
-    A: Any,
-    Z: Any,
+    A: Prepared,
+    Z: Prepared,
     task: Task,
     alpha: float | None,
     seed: int,
@@ -43,8 +47,10 @@ def solve_nystrom(
     alpha = None if alpha is None else max(alpha, jitter)  # or the jitter's own directions would be fitted
     features = Mapped(lambda batch: times_upper(kernel.block(batch, Z), root), A, (len(Z),))
     normal = NormalEquations(features, task, root.dtype)
-    saved = 2 * len(Z) * (1 - _SAMPLE * len(Z) / len(A))
-    if saved > _STEPS * (kernel.cost(A) + 8 * task.targets.shape[1]):
+    # In operations for each entry of the kernel matrix. Iterating adds up only the sample's normal equations.
+    saved = 2 * len(Z) * (1 - _ROWS_PER_CENTER * len(Z) / len(A))
+    spent = _STEPS * (kernel.cost(A) + _OUTPUT_COST * task.targets.shape[1])
+    if saved > spent:
         solution, added = _iterate(kernel, A, Z, root, normal, alpha, seed, own_rows)
     else:
         solution, added = replace(solve_streamed(normal, alpha, seed), solver="nystrom"), np.arange(len(task))
@@ -54,6 +60,7 @@ def solve_nystrom(
 
 
 def _inverse_root(K: np.ndarray) -> tuple[np.ndarray, float]:
+    """R, and the jitter that was added to the diagonal of K to find it."""
     system = Cholesky(K)
     system.factor(np.zeros(len(K)))
     return system.invert(), float(system.ridge.mean())
@@ -62,13 +69,13 @@ def _inverse_root(K: np.ndarray) -> tuple[np.ndarray, float]:
 def _product(matrix: np.ndarray, V: np.ndarray) -> np.ndarray:
     """In float64, since the terms cancel."""
     with blas_threads():
-        return np.vstack([matrix[rows].astype(np.float64) @ V for rows in spans(len(matrix), 64)])
+        return np.vstack([matrix[rows].astype(np.float64) @ V for rows in spans(len(matrix), _PANEL)])
 
 
 def _iterate(
     kernel: Kernel,
-    A: Any,
-    Z: Any,
+    A: Prepared,
+    Z: Prepared,
     root: np.ndarray,
     normal: NormalEquations,
     alpha: float | None,
@@ -78,10 +85,11 @@ def _iterate(
     """The solution, and the sample of rows that `normal` then holds."""
     task = normal.task
     kept, held, rest = normal.split(seed)
-    sample = np.union1d(np.random.default_rng(seed).choice(kept, min(len(kept), _SAMPLE * len(Z)), False), own_rows)
+    sample = np.union1d(draw_rows(kept, _ROWS_PER_CENTER * len(Z), seed), own_rows)
     normal.stream(sample)
     share = task.row_weights[sample].sum() / task.row_weights.sum()
-    targets, side = task.targets - normal.mean, rows_per_batch(len(Z) * root.itemsize, ideal_bytes=1e6, most=2048)
+    targets = task.targets - normal.mean
+    side = rows_per_batch(len(Z) * root.itemsize, ideal_bytes=CACHE_BYTES, most=_BLOCK_ROWS)
 
     def gather(rows: np.ndarray, V: np.ndarray | None = None) -> np.ndarray:
         """Dᵀ W D V over `rows`, or Dᵀ W y without V."""
@@ -98,9 +106,9 @@ def _iterate(
                 total[-1] += values.sum(axis=0)
             return total
 
-        total = sum(
-            map_tiles(work, spans(len(rows), 16 * side), portable=True), np.zeros((len(Z) + 1, targets.shape[1]))
-        )
+        total = np.zeros((len(Z) + 1, targets.shape[1]))
+        for part in map_tiles(work, spans(len(rows), _BLOCKS_PER_TILE * side), portable=True):
+            total += part
         return np.vstack([_product(root.T, total[:-1]) - np.outer(normal.shift, total[-1]), total[-1]])
 
     state = ConjugateGradients(gather(kept))

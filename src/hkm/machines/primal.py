@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hkm.machines import spectral
 from hkm.machines.cholesky import Cholesky, least_ridge
@@ -14,15 +14,26 @@ from hkm.machines.task import LeftOut, Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import current
+from hkm.runtime.sampling import shuffle_rows
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import map_tiles, rows_per_batch, spans
 
-_QUICK = 3000  # up to this size a new factor costs no more than a few steps with an old one
+_QUICK_FACTOR = 3000  # up to this size a new factor costs no more than a few steps with an old one
+_MAX_DRIFT = 30  # the factor by which the penalty may move while an old factor still preconditions well
+_STEPS_WITH_OLD = 15  # after which a new factor would have been cheaper
+_STEPS_WITH_NEW = 2  # a new factor solves in one step, and a second takes up its rounding
+_TILE_ROWS = 512  # so that a batch has tiles for several threads
+_BATCH_ROWS = 2048  # at least, so that adding a batch to the sums outweighs reading and writing those
+_BATCH_ENTRIES = 4_000_000  # for narrow rows, whose batches would otherwise be too short to repay Python's part
+_BATCH_COPIES = 2.5  # the hold-out and a batch are in memory together, beside the tiles that are being read
+_SHIFT_ROWS = 256  # the shift only guards the precision, so a rough mean is enough
 
 
-def read_rows(source: Source, rows: np.ndarray, out: np.ndarray, shift: Any = 0, label: str | None = None) -> None:
+def read_rows(
+    source: Source, rows: np.ndarray, out: np.ndarray, shift: np.ndarray | int = 0, label: str | None = None
+) -> None:
     """Set `out` to `source[rows] - shift`, in tiles."""
-    tiles = spans(len(rows), rows_per_batch(out[0].nbytes, most=512))
+    tiles = spans(len(rows), rows_per_batch(out[0].nbytes, most=_TILE_ROWS))
     blocks = map_tiles(lambda span: source[rows[span]], tiles, label=label, portable=isinstance(source, Mapped))
     for block, span in zip(blocks, tiles):
         np.subtract(block, shift, out=out[span], casting="same_kind")
@@ -34,21 +45,21 @@ class NormalEquations:
     The shift is the mean of the first rows read. It only guards the precision: the last unknown is the intercept.
     """
 
-    def __init__(self, source: Source, task: Task, dtype: Any) -> None:
+    def __init__(self, source: Source, task: Task, dtype: DTypeLike) -> None:
         self.source, self.task, self.width = source, task, source.shape[1] + 1
         self.system = Cholesky(np.zeros((self.width, self.width), dtype))
         self.sides = np.zeros((self.width, task.targets.shape[1]))
         self.squares = np.zeros(task.targets.shape[1])  # Σ w (y - mean)²
         self.mean = np.average(task.targets, axis=0, weights=task.weights)
-        self.shift: Any = None
+        self.shift = np.zeros(0, dtype)  # empty until the first rows are read
         spare = max(current().memory - self.system.matrix.nbytes, current().memory / 4)
-        self.room = max(2, int(spare / 2.5 / self.system.matrix[0].nbytes))  # rows that may be held at once
+        self.most_rows = max(2, int(spare / _BATCH_COPIES / self.system.matrix[0].nbytes))  # to be held at once
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Rows of D."""
         D = np.ones((len(rows), self.width), self.system.matrix.dtype)
-        read_rows(self.source, rows, D[:, :-1], 0 if self.shift is None else self.shift)
-        if self.shift is None:
+        read_rows(self.source, rows, D[:, :-1], self.shift if self.shift.size else 0)
+        if not self.shift.size:
             self.shift = D[:, :-1].mean(axis=0, dtype=np.float64).astype(D.dtype)
             D[:, :-1] -= self.shift
         return D
@@ -66,17 +77,19 @@ class NormalEquations:
     def stream(self, rows: np.ndarray) -> None:
         """Read and add `rows`."""
         if (cluster := current().cluster) is not None and len(rows) >= 2 * self.width:
-            self._gather(np.array_split(rows, min(max(cluster.threads, 2), len(rows) // self.width)))
+            parts = min(max(cluster.threads, 2), len(rows) // self.width)
+            self._gather(np.array_split(rows, parts))
             return
+        batch = min(self.most_rows, max(_BATCH_ROWS, _BATCH_ENTRIES // self.width))
         with stage("Fitting", len(rows)) as advance:
-            for span in spans(len(rows), min(self.room, max(2048, 4_000_000 // self.width))):
+            for span in spans(len(rows), batch):
                 self.add(self.read(rows[span]), self.task[rows[span]])
                 advance(span.stop - span.start)
 
     def _gather(self, parts: list[np.ndarray]) -> None:
         """Each worker adds up a part, which has more rows than the sum that it sends back."""
-        if self.shift is None:
-            self.read(parts[0][: min(self.room, 256)])
+        if not self.shift.size:
+            self.read(parts[0][: min(self.most_rows, _SHIFT_ROWS)])
         source, task, shift, dtype = self.source, self.task, self.shift, self.system.matrix.dtype
 
         def work(rows: np.ndarray) -> tuple[Cholesky, np.ndarray, np.ndarray]:
@@ -91,6 +104,7 @@ class NormalEquations:
             self.squares += squares
 
     def ridge(self, alpha: float) -> np.ndarray:
+        """The penalty on each unknown: no less than rounding calls for, and none on the intercept."""
         least = least_ridge(self.system.diagonal, self.system.matrix.dtype)
         return np.append(np.maximum(alpha, least[:-1]), 0)
 
@@ -108,7 +122,7 @@ class NormalEquations:
             return task.loss(scores), unknowns, scores
 
         if alpha is None:
-            rows = spectral.pilot_rows(task, 1000, seed)
+            rows = spectral.pilot_rows(task, spectral.PILOT_ROWS, seed)
             with blas_threads():
                 sample = D[rows, :-1]
                 start = spectral.pilot_penalty(sample @ sample.T, task[rows])
@@ -121,8 +135,8 @@ class NormalEquations:
 
     def split(self, seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Rows to keep, held-out rows that are scored, and those of their groups for which there is no room."""
-        kept, held = self.task.split(min(self.task.hold_out_size, self.room), seed)
-        scored = np.random.default_rng(seed).permutation(len(held)) < self.room
+        kept, held = self.task.split(min(self.task.hold_out_size, self.most_rows), seed)
+        scored = shuffle_rows(len(held), seed) < self.most_rows
         return kept, held[scored], held[~scored]
 
 
@@ -136,12 +150,13 @@ def solve_streamed(normal: NormalEquations, alpha: float | None, seed: int) -> S
     def fit(alpha: float, tolerance: float = ROUGH) -> np.ndarray:
         nonlocal factored
         state.set_ridge(normal.ridge(alpha))
-        near = normal.width > _QUICK and factored / 30 <= alpha <= factored * 30
-        if not (near and state.run(system.times, system.solve, tolerance, 15)):
+        near = factored / _MAX_DRIFT <= alpha <= factored * _MAX_DRIFT
+        reuse = near and normal.width > _QUICK_FACTOR
+        if not (reuse and state.run(system.times, system.solve, tolerance, _STEPS_WITH_OLD)):
             system.factor(normal.ridge(alpha))
             factored = alpha
             state.set_ridge(np.append(system.ridge[:-1], 0))
-            state.run(system.times, system.solve, tolerance**2, 2)
+            state.run(system.times, system.solve, tolerance**2, _STEPS_WITH_NEW)
         return state.X
 
     D = normal.read(held)
