@@ -47,7 +47,7 @@ def test_labels_keep_their_type(labels, tmp_path):
 def test_the_header_names_no_module(saved):
     with safe_open(saved[0], "numpy") as file:
         text = file.metadata()["hkm"]
-    assert json.loads(text)["format"] == 1
+    assert json.loads(text)["format"] == 2
     assert "hkm." not in text
 
 
@@ -62,8 +62,8 @@ def test_a_users_own_object_is_refused_by_name_and_the_old_file_stays(saved):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved, tmp_path):
-    with pytest.raises(hkm.InputError, match="format 2, from the newer hkm 9.0.*Upgrade"):
-        hkm.load(rewritten(saved[0], tmp_path / "new.hkm", format=2, hkm="9.0", model=None))
+    with pytest.raises(hkm.InputError, match="format 3, from the newer hkm 9.0.*Upgrade"):
+        hkm.load(rewritten(saved[0], tmp_path / "new.hkm", format=3, hkm="9.0", model=None))
 
 
 def test_foreign_files(tmp_path):

@@ -1,15 +1,10 @@
 """Files of format 1 open in every release, and give the answers that they gave when they were written."""
 
-import json
-import re
-
 import numpy as np
 import pytest
 from oracles.released import FOLDER, answers, inputs, models
-from safetensors import safe_open
 
 import hkm
-from hkm.runtime.codec import _CLASSES
 
 
 @pytest.mark.parametrize("name", [name for name, _, _ in models()])
@@ -29,14 +24,3 @@ def test_it_answers_as_it_did(name, monkeypatch, tmp_path):
                 np.testing.assert_allclose(found[method], answer, rtol=0, atol=1e-3 * scale, err_msg=method)
             else:
                 np.testing.assert_array_equal(found[method], answer, err_msg=method)
-
-
-def test_every_stored_class_is_in_a_file():
-    named = set()
-    for path in FOLDER.glob("*.hkm"):
-        hkm.load(path)
-        with safe_open(path, "numpy") as file:
-            header = file.metadata()["hkm"]
-        assert json.loads(header)["format"] == 1
-        named.update(re.findall(r'"type": "(\w+)"', header))
-    assert {name for name, cls in _CLASSES.items() if cls.__module__.startswith("hkm.")} - named == set()

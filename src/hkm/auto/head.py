@@ -1,9 +1,8 @@
 """The machine on top of a network's features: standardise them, then a linear or a wide Gaussian ridge."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -48,9 +47,6 @@ class Head:
     def __str__(self) -> str:
         kind = f"Gaussian (gamma {self.gamma:g})" if self.gamma else "linear"
         return f"{kind} ridge on {len(self.scaler.mean):,} features, penalty {self.solution.alpha:.2g}"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def scores(self, features: Source, *, label: str | None = None) -> np.ndarray:
         """Estimates of the targets for rows of raw features, which are read a tile at a time."""

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import cached_property
 from math import prod
 from typing import Any, ClassVar, Self
 
@@ -79,10 +78,6 @@ class NetworkModel(Model):
             return self.head.scores(Mapped(self.compute, items, (self.width,)))
 
         return lambda row: grid_credits(scores, np.asarray(inputs[row : row + 1][0]), self.evidence_cells)
-
-    def __getstate__(self) -> dict[str, Any]:
-        cached = {name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)}
-        return {name: part for name, part in vars(self).items() if name not in cached}
 
 
 def column_shares(network: Network, shape: Shape) -> np.ndarray:

@@ -8,18 +8,22 @@ from hkm.runtime.codec import stored
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
 _STEP = 1 / 12  # of a deviation: kept features are bytes, whose rounding adds 0.06% to their variance
-_LIMIT = 127 * _STEP
+_MOST_STEPS = 127  # that a signed byte holds
 CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 
 
 @stored
 @dataclass(frozen=True)
 class Scaler:
-    """Columns to clip((f - mean) / scale) * weight, with a total variance of 1."""
+    """Columns to clip((f - mean) / scale) * weight, with a total variance of 1.
+
+    Kept features are bytes, which count in `step`s of `scale`. The clip is where bytes end.
+    """
 
     mean: np.ndarray
     scale: np.ndarray
     weight: np.ndarray
+    step: float = _STEP
 
     @classmethod
     def fit(cls, features: np.ndarray, shares: np.ndarray | None = None) -> "Scaler":
@@ -42,11 +46,11 @@ class Scaler:
 
     def to_bytes(self, features: np.ndarray) -> np.ndarray:
         steps = self._deviations(features)
-        steps /= _STEP
+        steps /= self.step
         return np.rint(steps, out=steps).astype(np.int8)
 
     def from_bytes(self, kept: np.ndarray, columns: slice) -> np.ndarray:
-        return kept[:, columns] * (self.weight[columns] * np.float32(_STEP))
+        return kept[:, columns] * (self.weight[columns] * np.float32(self.step))
 
     def squares(self, kept: np.ndarray) -> np.ndarray:
         """The squared norms of kept rows."""
@@ -85,4 +89,5 @@ class Scaler:
     def _deviations(self, features: np.ndarray) -> np.ndarray:
         deviations = features - self.mean
         deviations /= self.scale
-        return np.clip(deviations, -_LIMIT, _LIMIT, out=deviations)
+        limit = _MOST_STEPS * self.step
+        return np.clip(deviations, -limit, limit, out=deviations)

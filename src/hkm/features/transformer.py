@@ -86,9 +86,6 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
     def _n_features_out(self) -> int:
         return prod(self._plan.shape)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in super().__getstate__().items() if name != "_plan"}
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.three_d_array = True

@@ -22,11 +22,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _scores(self, X: Any) -> np.ndarray:
         raise NotImplementedError
 
-    def __getattr__(self, name: str) -> Any:
-        if name == "temperature_" and "sharpness_" in vars(self):  # format 1
-            return 1 / self.sharpness_
-        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
     def _task(self, y: Any, count: int, sample_weight: Any = None, groups: Any = None) -> Classification:
         """The task for `count` examples. Sets `classes_`, and reads the parameter `class_weight` if there is one."""
         self.classes_, codes = encode_labels(y, count)

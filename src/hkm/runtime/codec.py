@@ -1,32 +1,26 @@
 """Objects to JSON trees and back, for network descriptions and model files.
 
-Only classes marked `@stored` are written or built, by their bare name, so a tree holds no import path and
+Only classes marked `@stored` are written or built, by the name of their record, so a tree holds no import path and
 reading one runs no foreign code. A dataclass is `{"type": name, field: ...}`. An estimator or a kernel is
-`{"type": name, "parameters": {...}, "fitted": {...}}`, where "fitted" is every other attribute but the
-`cached_property` ones. Those names are therefore part of the file format.
+`{"type": name, "parameters": {...}, "fitted": {...}}`. `hkm.schema` declares the names and the fields.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
-from functools import cached_property
-from typing import Any, TypeVar
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from hkm.runtime.errors import InputError, suggest
+from hkm.schema.binding import BINDINGS, Binding, attributes_of, binding_of, find_binding, stored
+from hkm.schema.records import FORMAT
 
-Class = TypeVar("Class", bound=type)
+__all__ = ["decode", "encode", "stored"]
 
-_CLASSES: dict[str, type] = {}
-
-
-def stored(cls: Class) -> Class:
-    """Let JSON trees hold instances of a dataclass or of a scikit-learn parameter object."""
-    if _CLASSES.setdefault(cls.__name__, cls).__module__ != cls.__module__:
-        raise TypeError(f"two stored classes are named {cls.__name__}")
-    _CLASSES[cls.__name__] = cls
-    return cls
+# From this many on, strings go into tensors. The header of a model file is limited to 100 MB, and is slow to parse.
+_MANY_TEXTS = 256
 
 
 def encode(thing: Any, arrays: dict[str, np.ndarray] | None = None, where: str = "") -> Any:
@@ -46,37 +40,62 @@ def encode(thing: Any, arrays: dict[str, np.ndarray] | None = None, where: str =
     if thing is None or isinstance(thing, bool | int | float | str):
         return thing
     if isinstance(thing, list | tuple):
-        items = [encode(item, arrays, where) for item in thing]
+        items = _encode_items(thing, arrays, where)
         return items if isinstance(thing, tuple) else {"type": "list", "items": items}
     if isinstance(thing, dict):
         return {"type": "dict", "items": encode(tuple(thing.items()), arrays, where)}
     if isinstance(thing, np.random.RandomState):
         return {"type": "RandomState", "state": encode(thing.get_state(), arrays, where)}
-    cls = type(thing)
-    if _CLASSES.get(cls.__name__) is not cls:
+    binding = binding_of(type(thing))
+    if binding is None or not binding.in_model_files:
         raise InputError(
             f"Cannot store {where or 'this object'}: {thing!r:.80} is not one of hkm's own values, and hkm's files "
             "hold no code. Use pickle for it."
         )
-    if is_dataclass(thing):
-        return {"type": cls.__name__, **each({part.name: getattr(thing, part.name) for part in fields(thing)})}
+    if not binding.has_parameters:
+        fields = {name: getattr(thing, attribute) for name, attribute in binding.attributes.items()}
+        return {"type": binding.record.name, **each(fields)}
     parameters = thing.get_params(deep=False)
-    fitted = {
-        name: part
-        for name, part in vars(thing).items()
-        if name not in parameters and not isinstance(getattr(cls, name, None), cached_property)
-    }
-    return {"type": cls.__name__, "parameters": each(parameters), "fitted": each(fitted)}
+    fitted = _fitted(binding, {name: part for name, part in attributes_of(thing).items() if name not in parameters})
+    return {"type": binding.record.name, "parameters": each(parameters), "fitted": each(fitted)}
 
 
-def decode(tree: Any, arrays: Mapping[str, np.ndarray] | None = None) -> Any:
-    """The inverse of `encode`."""
+def decode(tree: Any, arrays: Mapping[str, np.ndarray] | None = None, version: int = FORMAT) -> Any:
+    """The inverse of `encode`, for a tree of format `version`."""
     try:
-        return _decode(tree, arrays or {})
+        return _decode(tree, arrays or {}, version)
     except InputError:
         raise
     except (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"The description is not valid: {error}.") from None
+
+
+def _fitted(binding: Binding, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The declared attributes, by their stored names. A class with no record keeps its public ones."""
+    fields = {name: attributes[attribute] for name, attribute in binding.attributes.items() if attribute in attributes}
+    others = [name for name in attributes if name not in binding.stored_names and not name.startswith("_")]
+    if not binding.declared:
+        return fields | {name: attributes[name] for name in others}
+    if others:
+        warnings.warn(
+            f"A model file has no place for {', '.join(others)} of this {binding.cls.__name__}, so that is left out. "
+            "Pickle keeps every attribute.",
+            stacklevel=4,
+        )
+    return fields
+
+
+def _encode_items(items: Sequence[Any], arrays: dict[str, np.ndarray] | None, where: str) -> Any:
+    if arrays is None or len(items) < _MANY_TEXTS or not all(isinstance(item, str) for item in items):
+        return [encode(item, arrays, where) for item in items]
+    text = np.frombuffer("".join(items).encode("utf-8", "surrogatepass"), np.uint8)  # file names may hold surrogates
+    lengths = np.fromiter(map(len, items), np.uint32, len(items))
+    return {"type": "texts", "utf8": encode(text, arrays, where), "lengths": encode(lengths, arrays, where)}
+
+
+def _decode_texts(utf8: np.ndarray, lengths: np.ndarray) -> tuple[str, ...]:
+    text = utf8.tobytes().decode("utf-8", "surrogatepass")
+    return tuple(text[start:stop] for start, stop in pairwise([0, *np.cumsum(lengths).tolist()]))
 
 
 def _encode_array(array: np.ndarray, arrays: dict[str, np.ndarray] | None, where: str) -> dict[str, Any]:
@@ -87,7 +106,7 @@ def _encode_array(array: np.ndarray, arrays: dict[str, np.ndarray] | None, where
     flat: np.ndarray = array.ravel().astype(np.int64) if array.dtype.kind in "mM" else array.ravel()
     flat = np.char.decode(flat, "latin-1") if array.dtype.kind == "S" else flat
     dtype = array.dtype.kind if array.dtype.kind in "SU" else str(array.dtype)
-    items = encode(tuple(flat.tolist()), None, where)
+    items = _encode_items(flat.tolist(), arrays, where)
     return {"type": "array", "dtype": dtype, "shape": list(array.shape), "items": items}
 
 
@@ -99,12 +118,12 @@ def _decode_array(parts: dict[str, Any]) -> np.ndarray:
     return (np.fromiter(items, object) if dtype.kind == "O" else np.array(items, dtype)).reshape(parts["shape"])
 
 
-def _decode(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+def _decode(tree: Any, arrays: Mapping[str, np.ndarray], version: int) -> Any:
     def each(parts: dict[str, Any]) -> dict[str, Any]:
-        return {name: _decode(part, arrays) for name, part in parts.items() if name != "type"}
+        return {name: _decode(part, arrays, version) for name, part in parts.items() if name != "type"}
 
     if isinstance(tree, list):
-        return tuple(_decode(item, arrays) for item in tree)
+        return tuple(_decode(item, arrays, version) for item in tree)
     if not isinstance(tree, dict):
         return tree
     match tree.get("type"):
@@ -113,22 +132,34 @@ def _decode(tree: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case "array":
             return arrays[tree["name"]] if "name" in tree else _decode_array(each(tree))
         case "scalar":
-            return _decode(tree["of"], arrays)[0]
+            return _decode(tree["of"], arrays, version)[0]
         case "float":
             return float(tree["text"])
         case "list":
-            return list(_decode(tree["items"], arrays))
+            return list(_decode(tree["items"], arrays, version))
+        case "texts":
+            return _decode_texts(**each(tree))
         case "dict":
-            return dict(_decode(tree["items"], arrays))
+            return dict(_decode(tree["items"], arrays, version))
         case "RandomState":
             generator = np.random.RandomState()
-            generator.set_state(_decode(tree["state"], arrays))
+            generator.set_state(_decode(tree["state"], arrays, version))
             return generator
-        case name if name not in _CLASSES:
-            raise InputError(f"This version of hkm has no {name!r}.{suggest(name, _CLASSES)}")
-    cls = _CLASSES[tree["type"]]
-    if is_dataclass(cls):
-        return cls(**each(tree))
-    thing = cls(**each(tree["parameters"]))
-    vars(thing).update(each(tree.get("fitted", {})))
-    return thing
+    binding = find_binding(name := tree["type"])
+    if binding is None or not binding.in_model_files:
+        raise InputError(
+            f"This version of hkm has no {name!r}.{suggest(name, BINDINGS)} If another package defines it, import "
+            "that first."
+        )
+    if not binding.has_parameters:
+        return binding.cls(**binding.to_attributes(each(tree), version))
+    return _estimator(binding, each(tree["parameters"]), each(tree.get("fitted", {})), version)
+
+
+def _estimator(binding: Binding, parameters: dict[str, Any], fitted: dict[str, Any], version: int) -> Any:
+    # Format 1 also held whatever a user had set on an estimator, and gives it back.
+    if binding.declared and version == FORMAT and (unknown := sorted(fitted.keys() - binding.fields.keys())):
+        raise InputError(f"This version of hkm has no {', '.join(unknown)} in a {binding.record.name}. Upgrade hkm.")
+    estimator = binding.cls(**parameters)
+    vars(estimator).update(binding.to_attributes(fitted, version))
+    return estimator

@@ -5,8 +5,8 @@ from typing import Any, TypeVar, dataclass_transform
 
 import numpy as np
 
-from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.schema.binding import set_state, stored
 
 Class = TypeVar("Class", bound=type)
 
@@ -35,7 +35,7 @@ class Value:
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._set(**state)
+        set_state(self, state)
         for content in state.values():
             if isinstance(content, np.ndarray):
                 content.flags.writeable = False

@@ -3,7 +3,6 @@
 import json
 import os
 from hashlib import sha256
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +14,34 @@ import hkm
 from hkm.runtime.atomic import replacing
 from hkm.runtime.codec import decode, encode
 from hkm.runtime.errors import InputError
-
-FORMAT = 1
-
-# Importing these registers every class that a file may name.
-_PACKAGES = ("hkm.auto", "hkm.density", "hkm.features", "hkm.io.data", "hkm.kernels", "hkm.machines")
+from hkm.schema.records import FORMAT
 
 
 def save(estimator: Any, path: str | os.PathLike[str]) -> None:
-    """Write any hkm estimator to `path`. An existing file is replaced only once the new one is whole."""
+    """Write any hkm estimator to a model file, with all its preprocessing.
+
+    The file holds the estimator's parameters, its fitted attributes and what `set_output` chose. Requests for metadata
+    routing are left out, and so, with a warning, are attributes of your own. Pickle keeps both.
+
+    Parameters
+    ----------
+    estimator : estimator
+        One of hkm's estimators, fitted or not.
+    path : str or path-like
+        Where to write. An existing file is replaced only once the new one is whole.
+
+    Raises
+    ------
+    InputError
+        If the estimator holds code of your own, such as a kernel or a callable. Pickle takes those.
+
+    Examples
+    --------
+    >>> import hkm, tempfile
+    >>> model = hkm.KNNClassifier(k=1).fit([[0], [1], [8], [9]], ["low", "low", "high", "high"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     hkm.save(model, f"{folder}/model.hkm")
+    """
     path = _checked(path)
     arrays: dict[str, np.ndarray] = {}
     tree = encode(estimator, arrays)
@@ -34,7 +52,31 @@ def save(estimator: Any, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read an estimator that `save` wrote. No code from the file is run."""
+    """Read an estimator that `save` wrote, in this version of hkm or an earlier one. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The model file.
+
+    Returns
+    -------
+    estimator
+        The estimator, which answers as it did when it was saved.
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged, not a model file, or of a later format.
+
+    Examples
+    --------
+    >>> import hkm, tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     hkm.save(hkm.KNNClassifier(k=3), f"{folder}/model.hkm")
+    ...     hkm.load(f"{folder}/model.hkm")
+    KNNClassifier(k=3)
+    """
     if not (path := _checked(path)).is_file():
         reason = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"The model file {path} {reason}.")
@@ -43,7 +85,7 @@ def load(path: str | os.PathLike[str]) -> Any:
             header = json.loads((file.metadata() or {})["hkm"])
             if (version := header["format"]) <= FORMAT:
                 tree, arrays = header["model"], {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-                if version != FORMAT or header["sha256"] != _digest(tree, arrays):
+                if version not in range(1, FORMAT + 1) or header["sha256"] != _digest(tree, arrays):
                     raise ValueError
     except (SafetensorError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise InputError(f"{path} is not an hkm model file, or it is damaged or cut short.") from None
@@ -52,10 +94,8 @@ def load(path: str | os.PathLike[str]) -> Any:
             f"{path} has format {version}, from the newer hkm {header.get('hkm')}; this hkm reads formats up to "
             f"{FORMAT}. Upgrade hkm."
         )
-    for package in _PACKAGES:
-        import_module(package)
     try:
-        return decode(tree, arrays)
+        return decode(tree, arrays, int(version))
     except InputError as error:
         raise InputError(f"{path} cannot be opened. {error}") from None
 

@@ -1,6 +1,6 @@
 """A pretrained backbone as a model file holds it: a name, a fingerprint and how images are fed to it."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -67,9 +67,6 @@ class Backbone:
                 f"model was fitted with ({self.fingerprint[:12]}). Restore those, or fit again."
             )
         return pretrained
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def __call__(self, items: np.ndarray) -> list[np.ndarray]:
         """Each stage's features (n, columns), averaged over the group."""

@@ -141,9 +141,6 @@ class Diagnosed:
         assert self._examples is not None
         return Influence(self._examples, self.training_)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: part for name, part in super().__getstate__().items() if name not in _CACHED}  # type: ignore[attr-defined]
-
 
 class DiagnosedClasses(Diagnosed):
     classes_: np.ndarray
