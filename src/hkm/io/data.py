@@ -39,6 +39,7 @@ class Reading:
     hop: int | None = None
 
 
+@stored("ReadData")
 @dataclass(frozen=True, eq=False)
 class Data(Dataset):
     """Inputs `X` and labels `y`, which is None if the files have none. It unpacks as `X, y`.

@@ -98,9 +98,6 @@ class ExactPosterior:
             solve = partial(_solve_iterating, partial(self.kernel.self_times, inputs), inverse)
         return inputs, solve, solve(np.ones((len(order), 1)))[0][:, 0]
 
-    def __getstate__(self) -> dict[str, object]:
-        return {name: part for name, part in vars(self).items() if name != "_system"}
-
 
 def _solve_factored(system: Cholesky, B: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     solved = system.solve(B)
@@ -191,6 +188,3 @@ class SpanPosterior:
         if self.centers is None:
             return system, np.empty(0), None
         return system, np.triu(self.packed[:-1, 1:]), self.kernel.prepare(self.centers)
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: part for name, part in vars(self).items() if name != "_system"}

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.trust.influence import Influence
+from hkm.runtime.codec import stored
 from hkm.runtime.progress import stage
 from hkm.runtime.tiles import spans, stack_tiles
 
 
+@stored("TrainingExample")
 @dataclass(frozen=True)
 class Example:
     """The training example `index`, with its file's `name` if that is known, and its `part` of a score."""
@@ -21,6 +23,7 @@ class Example:
     part: float
 
 
+@stored
 @dataclass(frozen=True)
 class Explanation:
     """For classes, `score` is the lead of the `prediction` over its nearest `rival`; for a regression, the prediction.

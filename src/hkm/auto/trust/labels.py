@@ -7,12 +7,14 @@ import numpy as np
 from hkm.auto.trust.examples import WHOLE_MOST, Examples
 from hkm.auto.trust.misfits import label_variances, misfits
 from hkm.auto.trust.training import Training
+from hkm.runtime.codec import stored
 from hkm.runtime.tiles import map_tiles, spans
 
 _BLOCK = 1000  # examples that are judged by one solve, where there are too many for a single one
 _LANDMARKS = 64  # examples whose distances place the others, for cutting those blocks
 
 
+@stored
 @dataclass(frozen=True)
 class LabelAudit:
     """The training `rows` that could be judged, the most suspicious first; the first `likely` are probably wrong.

@@ -23,8 +23,7 @@ from hkm.auto.trust.training import Training
 from hkm.machines.classification import Classification
 from hkm.machines.task import Task
 from hkm.runtime.errors import InputError, check_count
-
-_CACHED = ("_examples", "_neighbourhood", "_influence")
+from hkm.schema.binding import drop_caches
 
 
 class Diagnosed:
@@ -48,8 +47,7 @@ class Diagnosed:
 
     def _judge(self, X: Any, task: Task, weights: np.ndarray | None, seed: int) -> None:
         """Set what follows from the left-out scores. `weights` are the examples' own, without their classes'."""
-        for name in _CACHED:
-            vars(self).pop(name, None)
+        drop_caches(self)
         self.training_ = training = Training.of(self.model_, X, task, seed)
         rows, scores = training.left_out.rows, training.left_out.scores
         self._calibrate(training.task(np.arange(len(training))), training.left_out)

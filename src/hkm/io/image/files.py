@@ -13,21 +13,24 @@ from hkm.data.bands import filled, full_scale, opaque, upright
 from hkm.data.images import LazyImages
 from hkm.io.data import Request
 from hkm.io.image.formats import Header, opened
+from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
+from hkm.schema.binding import get_state
 
 _ALPHA_SAMPLES = 8
 
 
+@stored
 @dataclass(frozen=True, slots=True)
 class ImageFile:
     path: str
     header: Header
     channels_first: bool | None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         """Another process may have another working folder."""
-        return ImageFile, (os.path.abspath(self.path), self.header, self.channels_first)
+        return get_state(self) | {"path": os.path.abspath(self.path)}
 
     @property
     def size(self) -> tuple[int, int, int]:
@@ -48,6 +51,7 @@ class ImageFile:
         return np.ascontiguousarray(upright(filled(pixels, header.nodata, self.path), header.orientation))
 
 
+@stored
 class ImageFiles(LazyImages):
     """Images that are decoded when asked for, from any thread. `X[i]` is one (height, width, bands) array."""
 

@@ -12,6 +12,7 @@ import tifffile
 from PIL import Image, ImageMode
 
 from hkm.data.bands import bands_come_first
+from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 
 MAX_PIXELS = 250_000_000
@@ -25,6 +26,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED, _STRAIGHT = 1, 2
 
 
+@stored("ImageHeader")
 @dataclass(frozen=True, slots=True)
 class Header:
     """The pixels as stored: `shape` is (height, width, bands) before `orientation`, and counts an alpha band."""

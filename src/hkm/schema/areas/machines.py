@@ -1,7 +1,7 @@
 """Kernel ridge, HyperBF and backpropagation, and the parts that they share with the automatic estimators."""
 
 from hkm.schema.areas.common import CLASSES, INPUTS, TARGETS, TEMPERATURE, VALIDATION, Fields
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 _RIDGE: Fields = {
     **INPUTS,
@@ -36,7 +36,13 @@ AREA = Area(
     "Machines",
     modules=("hkm.machines",),
     records=(
-        Record("KernelRidgeRegressor", "Kernel ridge regression", **_KERNEL_RIDGE, **TARGETS),
+        Record(
+            "KernelRidgeRegressor",
+            "Kernel ridge regression",
+            **_KERNEL_RIDGE,
+            **TARGETS,
+            posterior_=Field("The `ExactPosterior` or `SpanPosterior` that gives `return_std`, if any", default=None),
+        ),
         Record("KernelRidgeClassifier", "Kernel ridge on classes", **_KERNEL_RIDGE, **CLASSES, **TEMPERATURE),
         Record("HyperBFRegressor", "Radial units with learned centres and norm", **_HYPERBF, **TARGETS),
         Record("HyperBFClassifier", "HyperBF on classes", **_HYPERBF, **CLASSES, **TEMPERATURE),
@@ -52,6 +58,26 @@ AREA = Area(
             loss="The task's loss on those",
             solver="The method that found it",
             centers="The inputs in the kernel's sum, if it keeps them itself",
+        ),
+        Record(
+            "ExactPosterior",
+            "Kernel ridge on all its inputs, read as a Gaussian process",
+            kernel="The kernel",
+            inputs="The training inputs",
+            ridge="The penalty over each one's weight",
+            squared_amplitude="Each output's factor on the kernel",
+            origin="What was taken from the inputs, if anything",
+        ),
+        Record(
+            "SpanPosterior",
+            "The same for ridge on features: the input itself, or k(x, centers) R",
+            kernel="The kernel",
+            centers="The centres, if any",
+            packed="On and below its diagonal, the normal matrix of the rows (features - shift, 1). Above it, R",
+            shift="What was taken from the features",
+            alpha="The penalty",
+            noise="Each output's noise variance",
+            squared_amplitude="Each output's factor on the kernel",
         ),
         Record(
             "LeftOut",
