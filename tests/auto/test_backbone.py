@@ -114,6 +114,10 @@ def test_features_do_not_depend_on_the_threads_and_leave_pytorchs_own_alone(mode
 def test_regression_and_like(model, folder):
     again = hkm.HKMRegressor().fit(X, X.mean(axis=(1, 2)), like=model)
     assert again.model_.backbone is model.model_.backbone and again.validation_score_ > 0.3
+    chained = hkm.HKMClassifier().fit(X, Y, like=again)
+    assert (
+        chained.model_.backbone is model.model_.backbone and chained.choices_["backbone"] == model.choices_["backbone"]
+    )
     with pytest.raises(hkm.InputError, match="brings its own backbone"):
         hkm.HKMClassifier(backbone="someone/other").fit(X, Y, like=model)
     with pytest.raises(hkm.InputError, match="no backbone"):

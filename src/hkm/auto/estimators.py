@@ -1,204 +1,80 @@
-"""The automatic estimators: they find the kind of data and hand it to its recipe."""
+"""The automatic estimators."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import TransformerMixin, is_classifier
-from sklearn.utils.validation import check_is_fitted
 
-from hkm.auto.kinds import KINDS, Kind, kind_named, kind_of
-from hkm.auto.recipe import EFFORTS, Model, Settings
+from hkm.auto.automatic import Automatic
 from hkm.auto.trust.methods import DiagnosedClasses, DiagnosedRegression
-from hkm.data.batches import as_batch
-from hkm.data.channels import channels_last
-from hkm.data.images import LazyImages
-from hkm.data.labels import check_weights
 from hkm.layers import Group, Network
-from hkm.layers.groups import plain_group
-from hkm.layers.network import check_network
 from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
-from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
-from hkm.runtime.errors import InputError, check_choice
-from hkm.runtime.sampling import seed_of
-
-
-class _Automatic(TransformerMixin):
-    """What the classifier and the regressor have in common."""
-
-    kind: str
-    symmetry: str | Group | None
-    effort: str
-    network: Network | None
-    backbone: str | None
-    channels_first: bool
-    keep_examples: bool
-    random_state: Any
-    model_: Model
-    _judge: Any
-
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None, like: Any = None) -> Self:
-        """Choose all settings from the examples, and learn from them.
-
-        Examples with the same value in `groups` are left out together wherever a setting is judged. `like` is a
-        fitted model whose preprocessing, network and settings are reused, so that only the head is new.
-        """
-        before = dict(vars(self))
-        try:
-            self._fit(X, y, sample_weight, groups, like)
-        except BaseException:  # an earlier fit stays whole
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
-        return self
-
-    def _fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None, like: Any) -> None:
-        check_choice("kind", self.kind, ("auto", *sorted(KINDS)))
-        settings, X = self._settings(like), as_batch(X)
-        kind = self._kind_for(X, like)
-        if settings.backbone is not None and not kind.takes_backbone:
-            raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
-        self.kind_ = kind.name
-        task = replace(self._checked_task(y, len(X), sample_weight, groups), trials=Trials())
-        X = self._channels_last(X)
-        model = kind.fit(X, task, settings)
-        self.model_ = model if self.keep_examples else model.without_examples(task, settings.seed)
-        self.n_examples_ = len(task)
-        self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
-        self._remember_inputs(X)
-
-    def _kind_for(self, X: Any, like: Any) -> Kind:
-        if like is None:
-            return kind_of(X, self.channels_first) if self.kind == "auto" else KINDS[self.kind]
-        if self.kind not in ("auto", like.kind_):
-            raise InputError(f"like= is a model for kind={like.kind_!r}, but this one has kind={self.kind!r}.")
-        return kind_named(like.kind_)
-
-    def _remember_inputs(self, X: Any) -> None:
-        """The names of the training files or columns, and how the files were read, so that later ones are alike."""
-        for name in ("n_features_in_", "feature_names_in_", "reading_"):
-            vars(self).pop(name, None)
-        self.example_names_ = tuple(X.names) if isinstance(X, LazyImages) and self.keep_examples else None
-        if isinstance(X, LazyImages) and X.reading is not None:
-            self.reading_ = replace(X.reading, classify=is_classifier(self))
-        if self.model_.column_count is not None:
-            self.n_features_in_ = self.model_.column_count
-        if self.model_.column_names is not None:
-            self.feature_names_in_ = np.array(self.model_.column_names, object)
-
-    def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
-        raise NotImplementedError
-
-    def _settings(self, like: Any) -> Settings:
-        symmetry = self.symmetry
-        if symmetry not in ("auto", None):
-            symmetry = None if symmetry == "none" else plain_group(symmetry)
-        network = None if self.network is None else check_network(self.network)
-        if like is not None:
-            if not isinstance(like, _Automatic) or not hasattr(like, "model_"):
-                raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
-            if network is not None or symmetry not in ("auto", like.symmetry_):
-                raise InputError("A model to be like brings its own network and symmetry, so give neither.")
-        effort = check_choice("effort", self.effort, EFFORTS)
-        backbone = self.backbone if like is None else self.backbone or like.model_.backbone_name
-        return Settings(
-            symmetry=symmetry,
-            effort=effort,
-            network=network,
-            seed=seed_of(self.random_state),
-            like=None if like is None else like.model_,
-            backbone=None if backbone is None else str(backbone),
-            keep_examples=self.keep_examples,
-        )
-
-    def _channels_last(self, X: Any) -> Any:
-        axes = kind_named(self.kind_).axes
-        return channels_last(X, axes) if self.channels_first and axes is not None else X
-
-    def _inputs(self, X: Any) -> Any:
-        check_is_fitted(self, "model_")
-        return self._channels_last(as_batch(X))
-
-    def _model_scores(self, X: Any) -> np.ndarray:
-        X = self._inputs(X)
-        return self.model_.scores(X)
-
-    def transform(self, X: Any) -> np.ndarray:
-        """The learned representation, in which the model compares inputs.
-
-        Parameters
-        ----------
-        X : array-like, list, data frame or image files
-            Inputs of the kind that `fit` was given.
-
-        Returns
-        -------
-        ndarray of shape (n, features)
-        """
-        X = self._inputs(X)
-        return self.model_.features(X)
-
-    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
-        """Names for the columns of `transform`.
-
-        Parameters
-        ----------
-        input_features : sequence of str, optional
-            If given for a table, its columns' names as in training.
-
-        Returns
-        -------
-        ndarray of shape (features,)
-            "hkm0", "hkm1" and so on.
-        """
-        check_is_fitted(self, "model_")
-        if input_features is not None and hasattr(self, "n_features_in_"):
-            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
-                raise InputError("input_features is not equal to feature_names_in_.")
-            if len(input_features) != self.n_features_in_:
-                raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
-        return np.array([f"hkm{number}" for number in range(self.model_.width)], object)
-
-    @property
-    def network_(self) -> Network | None:
-        """Every stage between the resized, standardised input and the head; None for tables."""
-        return self.model_.network
-
-    @property
-    def symmetry_(self) -> str | Group | None:
-        """The group under which predictions do not change, or None."""
-        return self.model_.symmetry
-
-    @property
-    def choices_(self) -> dict[str, str]:
-        """What `fit` chose, in words."""
-        return dict(self.model_.choices)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.three_d_array = True
-        tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
-        return tags
+from hkm.runtime.sampling import RandomState
 
 
 @stored
-class HKMClassifier(_Automatic, DiagnosedClasses, Classifier):
+class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
     """Labelled images, series or rows in; an accurate, invariant classifier out, with no settings to tune.
 
-    `kind` is "image", "series" or "table"; "auto" takes 2-D data as a table and 3-D or 4-D data as images.
-    `symmetry` is "auto", None, a group's name or a `Group`. `effort` is "low", "medium" or "high". `network`
-    replaces the recipe's own. `class_weight` is "balanced" or a dict from class to weight. Without `keep_examples`
-    the head is linear and the model holds no example's features, so it has no `explain` and no `novelty`.
+    Parameters
+    ----------
+    kind : {"auto", "image", "series", "table"}, default="auto"
+        "auto" takes 2-D data as a table, and 3-D or 4-D data as images.
+    symmetry : "auto", str, Group or None, default="auto"
+        The group under which predictions are exactly invariant, such as "flip" or "d4". "auto" chooses one by
+        left-out loss. Tables have none.
+    effort : {"low", "medium", "high"}, default="medium"
+        How many features are computed and how many settings are weighed.
+    network : Network, optional
+        For images and series, a network to use in place of the recipe's own.
+    backbone : str, optional
+        For images, the name or the folder of a pretrained network whose features join the recipe's.
+    channels_first : bool, default=False
+        Whether arrays have their channels before their positions, as PyTorch's and aeon's do.
+    class_weight : "balanced" or dict, optional
+        A weight for each class. "balanced" gives all classes the same total.
+    keep_examples : bool, default=True
+        Without them the head is linear and the model holds no example's features, so it has no `explain` and no
+        `novelty`. A table's model needs them.
+    random_state : int, RandomState or None, default=0
+        The seed of the templates, the samples and the hold-out.
 
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    kind_ : str
+        The kind of data.
+    symmetry_ : str, Group or None
+        The group under which predictions do not change.
+    network_ : Network or None
+        Every stage between the resized, standardised input and the head; None for a table.
+    choices_ : dict of str to str
+        What `fit` chose, in words.
+    validation_score_ : float
+        The accuracy to expect on new data, from left-out examples.
+    validation_interval_ : tuple of (float, float)
+        A 95% interval for it.
+    baseline_score_ : float
+        The score of always guessing the commonest class.
+    holds_examples_ : bool
+        Whether the model keeps its training examples, as features.
+    example_names_ : tuple of str or None
+        Their files' names, if those are known.
+    n_features_in_ : int
+        For a table, the number of its columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+
+    Examples
+    --------
     >>> from sklearn.datasets import load_digits
     >>> digits = load_digits()
-    >>> model = HKMClassifier(effort="low").fit(digits.images[:500], digits.target[:500])
-    >>> model.score(digits.images[500:], digits.target[500:]) > 0.9
+    >>> model = HKMClassifier(effort="low").fit(digits.images[:300], digits.target[:300])
+    >>> model.score(digits.images[300:600], digits.target[300:600]) > 0.85
     True
     """
 
@@ -211,9 +87,9 @@ class HKMClassifier(_Automatic, DiagnosedClasses, Classifier):
         network: Network | None = None,
         backbone: str | None = None,
         channels_first: bool = False,
-        class_weight: Any = None,
+        class_weight: str | dict[Any, float] | None = None,
         keep_examples: bool = True,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.kind = kind
         self.symmetry = symmetry
@@ -237,8 +113,65 @@ class HKMClassifier(_Automatic, DiagnosedClasses, Classifier):
 
 
 @stored
-class HKMRegressor(_Automatic, DiagnosedRegression, Regressor):
-    """Like `HKMClassifier`, for a number or a row of numbers per example."""
+class HKMRegressor(Automatic, DiagnosedRegression, Regressor):
+    """Images, series or rows in; an invariant model of one number or several out, with no settings to tune.
+
+    Parameters
+    ----------
+    kind : {"auto", "image", "series", "table"}, default="auto"
+        "auto" takes 2-D data as a table, and 3-D or 4-D data as images.
+    symmetry : "auto", str, Group or None, default="auto"
+        The group under which predictions are exactly invariant, such as "flip" or "d4". "auto" chooses one by
+        left-out loss. Tables have none.
+    effort : {"low", "medium", "high"}, default="medium"
+        How many features are computed and how many settings are weighed.
+    network : Network, optional
+        For images and series, a network to use in place of the recipe's own.
+    backbone : str, optional
+        For images, the name or the folder of a pretrained network whose features join the recipe's.
+    channels_first : bool, default=False
+        Whether arrays have their channels before their positions, as PyTorch's and aeon's do.
+    keep_examples : bool, default=True
+        Without them the head is linear and the model holds no example's features, so it has no `explain` and no
+        `novelty`. A table's model needs them.
+    random_state : int, RandomState or None, default=0
+        The seed of the templates, the samples and the hold-out.
+
+    Attributes
+    ----------
+    kind_ : str
+        The kind of data.
+    symmetry_ : str, Group or None
+        The group under which predictions do not change.
+    network_ : Network or None
+        Every stage between the resized, standardised input and the head; None for a table.
+    choices_ : dict of str to str
+        What `fit` chose, in words.
+    validation_score_ : float
+        The R² to expect on new data, from left-out examples.
+    validation_interval_ : tuple of (float, float)
+        A 95% interval for it.
+    baseline_score_ : float
+        The score of always guessing the mean.
+    holds_examples_ : bool
+        Whether the model keeps its training examples, as features.
+    example_names_ : tuple of str or None
+        Their files' names, if those are known.
+    n_features_in_ : int
+        For a table, the number of its columns.
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        Their names, if they had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = HKMRegressor(effort="low").fit(X[:300], y[:300])
+    >>> model.score(X[300:], y[300:]) > 0.4
+    True
+    >>> model.predict_interval(X[300:], coverage=0.9).shape
+    (142, 2)
+    """
 
     def __init__(
         self,
@@ -250,7 +183,7 @@ class HKMRegressor(_Automatic, DiagnosedRegression, Regressor):
         backbone: str | None = None,
         channels_first: bool = False,
         keep_examples: bool = True,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
     ) -> None:
         self.kind = kind
         self.symmetry = symmetry

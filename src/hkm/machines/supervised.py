@@ -40,17 +40,50 @@ class Classifier(ClassifierMixin, BaseEstimator):
         self.validation_score_ = task.score(left_out.scores)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The class of each input, of the type that `fit` was given."""
+        """The class of each input.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs of the kind and shape that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            Labels of the type that `fit` was given.
+        """
         best = self._scores(X).argmax(axis=1)
         return self.classes_[best]
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """A score per class; with two classes, one number that is positive for `classes_[1]`."""
+        """A score for each class, before calibration.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs of the kind and shape that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n, classes), or (n,) for two classes
+            With two classes it is positive for `classes_[1]`.
+        """
         scores = self._scores(X)
         return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The softmax of the scores, at the temperature that suited the left-out training examples best."""
+        """The softmax of the scores, at the temperature that suited the left-out training examples best.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs of the kind and shape that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n, classes)
+            Probabilities, in the order of `classes_`.
+        """
         return Classification.probabilities(self._scores(X), self.temperature_)
 
 
@@ -78,7 +111,18 @@ class Regressor(RegressorMixin, BaseEstimator):
         self.validation_score_ = task[left_out.rows].score(left_out.scores)
 
     def predict(self, X: Any) -> np.ndarray:
-        """An estimate per input, shaped like the rows of `y`."""
+        """An estimate of the targets of each input.
+
+        Parameters
+        ----------
+        X : array-like
+            Inputs of the kind and shape that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n,) or (n, targets)
+            Shaped like the rows of `y`.
+        """
         return self._scores(X).reshape(-1, *self.target_shape_)
 
     def __sklearn_tags__(self) -> Any:

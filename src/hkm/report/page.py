@@ -33,10 +33,31 @@ def write_report(
     names: Sequence[str] | None = None,
     test_score: float | None = None,
 ) -> None:
-    """Write what the left-out examples say of a fitted `HKMClassifier` or `HKMRegressor`.
+    """Write what the left-out examples say of a model, as one HTML page that needs no other file.
 
-    With the training inputs `X`, the suspicious ones are pictured. `names` are theirs, if the model has none or others.
-    A `test_score` is shown beside the estimate.
+    Parameters
+    ----------
+    model : HKMClassifier or HKMRegressor
+        A fitted model.
+    path : str or path-like
+        The file to write.
+    X : array-like, list, data frame or image files, optional
+        The training inputs, from which the suspicious ones are pictured.
+    names : sequence of str, optional
+        A name for each training example, if the model has none or others.
+    test_score : float, optional
+        An accuracy or R² on separate data, to show beside the estimate.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> model = hkm.HKMClassifier(effort="low").fit(X, y)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     write_report(model, page := pathlib.Path(folder) / "report.html", X=X)
+    ...     "Estimated accuracy" in page.read_text("utf-8")
+    True
     """
     if not isinstance(model, Diagnosed):
         raise InputError(f"A report is for an HKMClassifier or an HKMRegressor; got {model!r:.80}.")

@@ -66,7 +66,15 @@ class Diagnosed:
     def audit_labels(self, X: Any = None) -> LabelAudit:
         """The training examples from the most suspicious down, with the labels that the others suggest for them.
 
-        A very large model has left-out scores for only some examples. Pass its training inputs `X` to judge them all.
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files, optional
+            The training inputs. A very large model has left-out scores for only some, and needs these to judge all.
+
+        Returns
+        -------
+        LabelAudit
+            A record of `rows`, their `given` and `suggested` labels and `suspicion`, and how many are `likely` wrong.
         """
         check_is_fitted(self, "model_")
         training, fitted = self.training_, None
@@ -79,7 +87,18 @@ class Diagnosed:
         return replace(found, given=self.labels_of(found.given), suggested=self.labels_of(found.suggested))
 
     def label_issues(self, X: Any = None) -> np.ndarray:
-        """The indices of all training examples, the most suspicious first. `X` is as for `audit_labels`."""
+        """Rank the training examples by how doubtful their labels are.
+
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files, optional
+            The training inputs. A very large model has left-out scores for only some, and needs these to judge all.
+
+        Returns
+        -------
+        ndarray of shape (n_examples,)
+            The indices of all training examples, the most suspicious first.
+        """
         rows, training = self.audit_labels(X).rows, self.training_
         if len(rows) < len(training.counted):
             warnings.warn(
@@ -90,15 +109,40 @@ class Diagnosed:
         return np.concatenate([rows, np.setdiff1d(np.arange(len(training)), rows)])
 
     def novelty(self, X: Any) -> np.ndarray:
-        """How unlike the training data each input is, from 0 to 100: its percentile among the left-out examples."""
+        """How unlike the training data each input is.
+
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Inputs of the kind that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+            From 0 to 100: the percentile among the left-out training examples.
+        """
         X = self._inputs(X)
         self._need_examples("Novelty")
         return self._neighbourhood.novelty(X)
 
     def explain(self, X: Any, *, count: int = 5, evidence: bool = True, output: int = 0) -> list[Explanation]:
-        """For each input, the `count` examples that weigh most for and against its prediction, and its evidence.
+        """The examples that weigh most for and against each prediction, and where its evidence lies.
 
-        The `evidence` of an image or a series costs 100 to 150 predictions. `output` picks one of several targets.
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Inputs of the kind that `fit` was given.
+        count : int, default=5
+            The number of training examples on each side.
+        evidence : bool, default=True
+            Whether to credit the parts of each input. For an image or a series that costs 100 to 150 predictions.
+        output : int, default=0
+            Which of several targets to explain.
+
+        Returns
+        -------
+        list of Explanation
+            Records of `prediction`, `rival`, `score`, `supporting`, `opposing`, `evidence` and `blank`.
         """
         X, count = self._inputs(X), check_count("count", count, least=0)
         self._need_examples("An explanation")
@@ -146,9 +190,21 @@ class DiagnosedClasses(Diagnosed):
     predict_proba: Any
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
-        """Boolean (n, classes): sets, never empty, that hold the true class for a share `coverage` of the inputs.
+        """Sets of classes that hold the true one as often as asked.
 
-        With `per_class` that share holds within every class, which takes larger sets.
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Inputs of the kind that `fit` was given.
+        coverage : float, default=0.9
+            The share of inputs for which the truth should be held.
+        per_class : bool, default=False
+            Whether that share must hold within every class, which takes larger sets.
+
+        Returns
+        -------
+        ndarray of bool, shape (n, classes)
+            Each row holds at least the predicted class.
         """
         coverage = check_coverage(coverage)
         return self.sets_of(self.predict_proba(X), coverage, per_class)
@@ -172,10 +228,22 @@ class DiagnosedRegression(Diagnosed):
     target_shape_: tuple[int, ...]
 
     def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Lower and upper bounds, (n, 2) or (n, targets, 2), that hold the truth for a share `coverage` of the inputs.
+        """Intervals that hold the truth as often as asked.
 
         They are wider where nearby examples were hard to predict, and far from all examples. A model that keeps no
         examples gives one width.
+
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Inputs of the kind that `fit` was given.
+        coverage : float, default=0.9
+            The share of inputs for which the truth should be held.
+
+        Returns
+        -------
+        ndarray of shape (n, 2) or (n, targets, 2)
+            Lower and upper bounds.
         """
         coverage, X = check_coverage(coverage), self._inputs(X)
         if self._examples is None:

@@ -1,0 +1,205 @@
+"""What the automatic estimators share: they find the kind of data, and hand it to that kind's recipe."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import TransformerMixin, is_classifier
+from sklearn.utils.validation import check_is_fitted
+
+from hkm.auto.kinds import KINDS, Kind, kind_named, kind_of
+from hkm.auto.recipe import EFFORTS, Model, Settings
+from hkm.data.batches import as_batch
+from hkm.data.channels import channels_last
+from hkm.data.images import LazyImages
+from hkm.data.labels import check_weights
+from hkm.layers import Group, Network
+from hkm.layers.groups import plain_group
+from hkm.layers.network import check_network
+from hkm.machines.task import Task
+from hkm.machines.trials import Trials
+from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.sampling import RandomState, seed_of
+
+
+class Automatic(TransformerMixin):
+    """What the classifier and the regressor have in common."""
+
+    kind: str
+    symmetry: str | Group | None
+    effort: str
+    network: Network | None
+    backbone: str | None
+    channels_first: bool
+    keep_examples: bool
+    random_state: RandomState
+    model_: Model
+    _judge: Any
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+        like: "Automatic | None" = None,
+    ) -> Self:
+        """Choose all settings from the examples, and learn from them.
+
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Images (n, height, width) or (n, height, width, bands); series (n, length) or (n, length, channels); or a
+            table (n, columns). Images and series of unequal sizes come as a list.
+        y : array-like of shape (n,), or (n, targets) for a regressor
+            The labels or the targets.
+        sample_weight : array-like of shape (n,), optional
+            How much each example counts.
+        groups : array-like of shape (n,), optional
+            Examples with the same value are left out together wherever a setting or the model is judged.
+        like : HKMClassifier or HKMRegressor, optional
+            A fitted model whose preprocessing, network and settings are reused, so that only the head is new.
+
+        Returns
+        -------
+        self
+        """
+        before = dict(vars(self))
+        try:
+            self._fit(X, y, sample_weight, groups, like)
+        except BaseException:  # an earlier fit stays whole
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
+        return self
+
+    def _fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None, like: Any) -> None:
+        check_choice("kind", self.kind, ("auto", *sorted(KINDS)))
+        settings, X = self._settings(like), as_batch(X)
+        kind = self._kind_for(X, like)
+        if settings.backbone is not None and not kind.takes_backbone:
+            raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
+        self.kind_ = kind.name
+        task = replace(self._checked_task(y, len(X), sample_weight, groups), trials=Trials())
+        X = self._channels_last(X)
+        model = kind.fit(X, task, settings)
+        self.model_ = model if self.keep_examples else model.without_examples(task, settings.seed)
+        self.n_examples_ = len(task)
+        self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
+        self._remember_inputs(X)
+
+    def _kind_for(self, X: Any, like: Any) -> Kind:
+        if like is None:
+            return kind_of(X, self.channels_first) if self.kind == "auto" else KINDS[self.kind]
+        if self.kind not in ("auto", like.kind_):
+            raise InputError(f"like= is a model for kind={like.kind_!r}, but this one has kind={self.kind!r}.")
+        return kind_named(like.kind_)
+
+    def _remember_inputs(self, X: Any) -> None:
+        """The names of the training files or columns, and how the files were read, so that later ones are alike."""
+        for name in ("n_features_in_", "feature_names_in_", "reading_"):
+            vars(self).pop(name, None)
+        self.example_names_ = tuple(X.names) if isinstance(X, LazyImages) and self.keep_examples else None
+        if isinstance(X, LazyImages) and X.reading is not None:
+            self.reading_ = replace(X.reading, classify=is_classifier(self))
+        if self.model_.column_count is not None:
+            self.n_features_in_ = self.model_.column_count
+        if self.model_.column_names is not None:
+            self.feature_names_in_ = np.array(self.model_.column_names, object)
+
+    def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
+        raise NotImplementedError
+
+    def _settings(self, like: Any) -> Settings:
+        symmetry = self.symmetry
+        if symmetry not in ("auto", None):
+            symmetry = None if symmetry == "none" else plain_group(symmetry)
+        network = None if self.network is None else check_network(self.network)
+        if like is not None:
+            if not isinstance(like, Automatic) or not hasattr(like, "model_"):
+                raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
+            if network is not None or symmetry not in ("auto", like.symmetry_):
+                raise InputError("A model to be like brings its own network and symmetry, so give neither.")
+        effort = check_choice("effort", self.effort, EFFORTS)
+        backbone = self.backbone if like is None else self.backbone or like.model_.backbone_name
+        return Settings(
+            symmetry=symmetry,
+            effort=effort,
+            network=network,
+            seed=seed_of(self.random_state),
+            like=None if like is None else like.model_,
+            backbone=None if backbone is None else str(backbone),
+            keep_examples=self.keep_examples,
+        )
+
+    def _channels_last(self, X: Any) -> Any:
+        axes = kind_named(self.kind_).axes
+        return channels_last(X, axes) if self.channels_first and axes is not None else X
+
+    def _inputs(self, X: Any) -> Any:
+        check_is_fitted(self, "model_")
+        return self._channels_last(as_batch(X))
+
+    def _model_scores(self, X: Any) -> np.ndarray:
+        X = self._inputs(X)
+        return self.model_.scores(X)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The learned representation, in which the model compares inputs.
+
+        Parameters
+        ----------
+        X : array-like, list, data frame or image files
+            Inputs of the kind that `fit` was given.
+
+        Returns
+        -------
+        ndarray of shape (n, features)
+        """
+        X = self._inputs(X)
+        return self.model_.features(X)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """Names for the columns of `transform`.
+
+        Parameters
+        ----------
+        input_features : sequence of str, optional
+            If given for a table, its columns' names as in training.
+
+        Returns
+        -------
+        ndarray of shape (features,)
+            "hkm0", "hkm1" and so on.
+        """
+        check_is_fitted(self, "model_")
+        if input_features is not None and hasattr(self, "n_features_in_"):
+            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
+                raise InputError("input_features is not equal to feature_names_in_.")
+            if len(input_features) != self.n_features_in_:
+                raise InputError(f"input_features should have length equal to {self.n_features_in_}.")
+        return np.array([f"hkm{number}" for number in range(self.model_.width)], object)
+
+    @property
+    def network_(self) -> Network | None:
+        """Every stage between the resized, standardised input and the head; None for tables."""
+        return self.model_.network
+
+    @property
+    def symmetry_(self) -> str | Group | None:
+        """The group under which predictions do not change, or None."""
+        return self.model_.symmetry
+
+    @property
+    def choices_(self) -> dict[str, str]:
+        """What `fit` chose, in words."""
+        return dict(self.model_.choices)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.three_d_array = True
+        tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
+        return tags
