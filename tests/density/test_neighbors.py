@@ -5,7 +5,7 @@ from oracles.densities import neighbors
 
 import hkm
 from hkm import InputError, KNNClassifier
-from hkm.density.neighbors import Search
+from hkm.density.neighbors import NeighborIndex
 from hkm.kernels import Gaussian
 
 
@@ -31,7 +31,7 @@ def test_neighbours_are_exact(count, d, tree, trouble):
         "huge": X * 1e60,
         "outlier": np.r_[X[1:] + 1e40 * (np.arange(1, len(X)) == 500)[:, None], np.full((1, d), 1e3)],
     }[trouble]
-    assert (Search(X[:count]).tree is not None) == tree
+    assert (NeighborIndex(X[:count]).tree is not None) == tree
     assert_exact(X[:count], X[count:])
 
 
@@ -41,7 +41,7 @@ def test_shortened_rows_lose_no_neighbour(noise):
     X = rng.standard_normal((8260, 6)) @ rng.standard_normal((6, 130)) + noise * rng.standard_normal((8260, 130)) + 1000
     X[-10:] += 5 * rng.standard_normal((10, 130))
     X[:30] = X[-11] + 1e-4 * rng.standard_normal((30, 130))
-    assert Search(X[:8200]).scan.short is not None
+    assert NeighborIndex(X[:8200]).scan.short is not None
     assert_exact(X[:8200], X[8200:])
 
 

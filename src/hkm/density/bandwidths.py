@@ -1,13 +1,13 @@
 """Bandwidths: given ones, checked, and the rules that choose one per column in the data's units."""
 
-from math import log
-from typing import Any
+from math import ceil, log
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from hkm.density.distances import RowDistance
-from hkm.density.plug_in import Column
+from hkm.density.plug_in import SPIKE, Column
 from hkm.density.sums import WindowSum
 from hkm.density.windows import GAUSSIAN, Window
 from hkm.runtime.errors import InputError, check_choice
@@ -17,11 +17,18 @@ from hkm.runtime.values import frozen_array
 
 RULES = ("auto", "scott", "silverman", "sheather-jones", "loo", "sqrt")
 
-_SCORED_ROWS, _WINDOW_ROWS = 2000, 20_000
+_SCORED_ROWS = 2000  # left-out rows whose mean log-likelihood places the peak well enough
+_WINDOW_ROWS = 20_000  # rows that give them a density; the result is rescaled to all rows by n^(-1/(d + 4))
+_ORIGIN_ROWS = 101  # any typical row serves as the origin, which only guards the precision
+_ASYMMETRY = 1e-6  # of a bandwidth matrix's correlations, that rounding in float32 can explain
+_COMMON_REPEATS = 0.9  # the quantile of the rows' repeats by which a spike is judged
+_COARSE_STEP = 1.5  # octaves between the widths of the first pass
+_COARSE_OCTAVES = np.arange(3, -18, -_COARSE_STEP)  # from far wider than the data to tight clusters in it
+_FINE_OCTAVES = np.linspace(-_COARSE_STEP, _COARSE_STEP, 13)  # quarter octaves, as far as the coarse neighbours
 _SAME_SHAPE = 0.5  # spread of the logs of the ratios between two sets of widths, below which one stands for both
 
 
-def check_bandwidth(given: Any, dimension: int) -> np.ndarray:
+def check_bandwidth(given: ArrayLike, dimension: int) -> np.ndarray:
     """A vector (d,) of widths, or a matrix (d, d) that stands for their squares."""
     bandwidth = np.array(frozen_array("bandwidth", given, dtype=np.float64))
     if bandwidth.shape not in ((), (dimension,), (dimension, dimension)):
@@ -35,7 +42,7 @@ def check_bandwidth(given: Any, dimension: int) -> np.ndarray:
         return bandwidth * np.ones(dimension)
     try:
         widths = np.linalg.norm(np.linalg.cholesky(bandwidth), axis=1)
-        if np.allclose((bandwidth - bandwidth.T) / np.outer(widths, widths), 0, atol=1e-6):
+        if np.allclose((bandwidth - bandwidth.T) / np.outer(widths, widths), 0, atol=_ASYMMETRY):
             return bandwidth
     except np.linalg.LinAlgError:
         pass
@@ -47,7 +54,8 @@ class Scaling:
 
     def __init__(self, bandwidth: np.ndarray, points: np.ndarray) -> None:
         self.root = np.linalg.cholesky(bandwidth) if bandwidth.ndim == 2 else bandwidth
-        self.origin = np.quantile(points[:: -(-len(points) // 101)], 0.5, axis=0, method="lower")
+        stride = ceil(len(points) / _ORIGIN_ROWS)
+        self.origin = np.quantile(points[::stride], 0.5, axis=0, method="lower")
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         offsets = X - self.origin
@@ -78,7 +86,8 @@ def column_deviations(X: np.ndarray, shares: np.ndarray | None) -> np.ndarray:
     offsets /= np.where(units > 0, units, 1)  # so that no square overflows or vanishes
     variances = np.average(np.square(offsets, out=offsets), axis=0, weights=shares)
     count = effective_count(X, shares)
-    return np.where(variances > 0, units * np.sqrt(variances * (count / (count - 1) if count > 1 else 1)), 1.0)
+    bessel = count / (count - 1) if count > 1 else 1
+    return np.where(variances > 0, units * np.sqrt(variances * bessel), 1.0)
 
 
 def effective_count(X: np.ndarray, shares: np.ndarray | None) -> float:
@@ -97,7 +106,7 @@ def choose_bandwidth(rule: str, X: np.ndarray, shares: np.ndarray | None, window
     elif rule == "silverman":
         widths = deviations * _normal_factor(n, d)
     elif rule == "loo":
-        widths = _likeliest(X, shares, [deviations], robust=False)
+        widths = _most_likely(X, shares, [deviations], robust=False)
     else:
         widths = _plug_in(X, shares, deviations, auto=rule == "auto")
     return widths / window.deviation
@@ -109,21 +118,23 @@ def _normal_factor(n: float, d: int) -> float:
 
 
 def _plug_in(X: np.ndarray, shares: np.ndarray | None, deviations: np.ndarray, *, auto: bool) -> np.ndarray:
+    """Each column's plug-in width, rescaled for the dimension. With `auto` none is under half its rounding step."""
     n, d = effective_count(X, shares), X.shape[1]
     widths, floors = np.empty(d), np.empty(d)
     for j, deviation in enumerate(deviations):
         column = Column((X[:, j] - X[0, j]) / deviation, shares, n)
-        widths[j], floors[j] = column.self_scaled() if auto else column.sheather_jones(), column.step / 2
+        widths[j] = column.self_scaled() if auto else column.sheather_jones()
+        floors[j] = column.step / 2
     widths = deviations * widths * (_normal_factor(n, d) / _normal_factor(n, 1))
     if auto and d > 1:  # single columns do not show how the rows lie, nor whether their detail can be afforded
         detailed = widths / _normal_factor(n, d)
         alike = np.ptp(np.log(detailed / deviations)) < _SAME_SHAPE
         shapes = [detailed] if alike else [detailed, np.sqrt(detailed) * np.sqrt(deviations), deviations]
-        widths = _likeliest(X, shares, shapes, robust=True)
+        widths = _most_likely(X, shares, shapes, robust=True)
     return np.maximum(widths, deviations * floors) if auto else widths
 
 
-def _likeliest(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray], *, robust: bool) -> np.ndarray:
+def _most_likely(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray], *, robust: bool) -> np.ndarray:
     """The multiple of one of `shapes` with the best likelihood when each row is left out, together with its copies.
 
     If `robust`, no row can lose more than log n against its own best bandwidth, so outliers do not decide; nor does
@@ -136,7 +147,8 @@ def _likeliest(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray
     weights = np.ones(len(kept)) if shares is None else shares[kept]
     if robust:
         _, places, repeats = np.unique(sample, axis=0, return_inverse=True, return_counts=True)
-        weights = weights * np.minimum(1, 3 * np.quantile(repeats, 0.9) / repeats)[places.ravel()]
+        most = SPIKE * np.quantile(repeats, _COMMON_REPEATS)
+        weights = weights * np.minimum(1, most / repeats)[places.ravel()]
 
     def log_densities(widths: np.ndarray, octaves: np.ndarray) -> np.ndarray:
         points = Scaling(widths, sample)(sample)
@@ -149,15 +161,14 @@ def _likeliest(X: np.ndarray, shares: np.ndarray | None, shapes: list[np.ndarray
         logs = np.concatenate(list(map_tiles(work, tiles, label="Bandwidth")))
         return logs - d * log(2) * octaves - np.log(widths).sum()
 
-    coarse = np.arange(3, -18, -1.5)
-    surveys = [log_densities(shape, coarse) for shape in shapes]
+    surveys = [log_densities(shape, _COARSE_OCTAVES) for shape in shapes]
     floor = np.hstack(surveys).max(axis=1, keepdims=True) - log(len(kept)) if robust else -np.inf
 
     def likelihoods(logs: np.ndarray) -> np.ndarray:
         return np.average(np.logaddexp(logs, floor), axis=0, weights=weights[rows])
 
     def refined(shape: np.ndarray, survey: np.ndarray) -> tuple[float, np.ndarray]:
-        octaves = coarse[likelihoods(survey).argmax()] + np.linspace(-1.5, 1.5, 13)
+        octaves = _COARSE_OCTAVES[likelihoods(survey).argmax()] + _FINE_OCTAVES
         heights = likelihoods(log_densities(shape, octaves))
         return heights.max(), shape * 2.0 ** _peak(octaves, heights)
 

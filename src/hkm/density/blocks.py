@@ -1,6 +1,6 @@
 """How an item is cut into blocks, and blocks into ever smaller pieces, as arrays of places in the flat item."""
 
-from math import prod, sqrt
+from math import ceil, prod, sqrt
 
 import numpy as np
 
@@ -25,7 +25,9 @@ def cut(shape: Shape, count: int, levels: int) -> np.ndarray:
 def _blocks(places: np.ndarray, count: int) -> list[np.ndarray]:
     """Bands of blocks that are as square and as equal as may be."""
     height, width = places.shape[:2]
-    bands = int(np.clip(round(sqrt(count * height / width)), -(-count // width), min(height, count)))
+    square = round(sqrt(count * height / width))
+    fewest, most = ceil(count / width), min(height, count)  # no block may be narrower or lower than one position
+    bands = int(np.clip(square, fewest, most))
     shares = [len(band) for band in np.array_split(np.arange(count), bands)]
     return [
         block
@@ -41,7 +43,8 @@ def _padded(cells: np.ndarray, size: np.ndarray) -> np.ndarray:
 def _halve(cells: np.ndarray) -> np.ndarray:
     """(..., height, width, channels) to (..., pieces, half height, half width, channels)."""
     *outer, height, width, channels = cells.shape
-    down, across, tall, wide = min(height, 2), min(width, 2), -(-height // 2), -(-width // 2)
+    down, across = min(height, 2), min(width, 2)
+    tall, wide = ceil(height / 2), ceil(width / 2)
     cells = _padded(cells, np.array([*outer, down * tall, across * wide, channels]))
     cells = cells.reshape(*outer, down, tall, across, wide, channels).swapaxes(-4, -3)
     return cells.reshape(*outer, down * across, tall, wide, channels)

@@ -12,13 +12,15 @@ from hkm.kernels.distances import exp
 from hkm.runtime.errors import InputError
 from hkm.runtime.jit import jit
 
-MAX_IMAGES = 20_000
+MAX_IMAGES = 20_000  # each costs a pass over the windows
+_LEAST_GAIN = 1e-14  # less is lost in a float64 sum, and is not worth a logarithm
 
 
 def check_bounds(given: Any, X: np.ndarray) -> np.ndarray:
     """(columns, 2) limits, infinite where there is none, that hold every row of `X`."""
     try:
-        pairs = [given] * X.shape[1] if all(np.ndim(part) == 0 for part in given) and len(given) == 2 else given
+        one_pair = all(np.ndim(part) == 0 for part in given) and len(given) == 2
+        pairs = [given] * X.shape[1] if one_pair else given
         bounds = np.array([(None, None) if pair is None else pair for pair in pairs], np.float64)
         if bounds.shape != (X.shape[1], 2):
             raise ValueError
@@ -42,10 +44,14 @@ def fold(X: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     """Reflect rows until they are within the bounds."""
     X = X.copy()
     for column, (low, high) in zip(X.T, bounds):
-        if np.isfinite(high - low):
-            column[:] = np.clip(high - np.abs((column - low) % (2 * (high - low)) - (high - low)), low, high)
+        width = high - low
+        if np.isfinite(width):
+            phase = (column - low) % (2 * width)  # reflection between two bounds repeats every two widths
+            column[:] = np.clip(high - np.abs(phase - width), low, high)
         else:
-            column[:] = np.where(column < low, 2 * low - column, np.where(column > high, 2 * high - column, column))
+            below, above = column < low, column > high  # at most one bound is finite
+            column[below] = 2 * low - column[below]
+            column[above] = 2 * high - column[above]
     return X
 
 
@@ -58,7 +64,9 @@ def reflections(bounds: np.ndarray, reach: np.ndarray, *, apart: bool) -> list[i
     counts = [
         2 + int(min(far / width, MAX_IMAGES)) if side == 2 else 1 for far, width, side in zip(reach, widths, sides)
     ]
-    if (sum if apart else prod)(1 + int(side) * count for side, count in zip(sides, counts)) > MAX_IMAGES:
+    per_column = [1 + int(side) * count for side, count in zip(sides, counts)]
+    images = sum(per_column) if apart else prod(per_column)
+    if images > MAX_IMAGES:
         raise InputError(
             f"Reflection would need more than {MAX_IMAGES:,} mirror images of each point. "
             "Give bounds for fewer columns, or a bandwidth that is small beside the range between them."
@@ -107,7 +115,7 @@ class ReflectedDistance:
 
 
 @jit()
-def _add_images(places: Any, images: Any, others: Any, squares: Any) -> None:
+def _add_images(places: np.ndarray, images: np.ndarray, others: np.ndarray, squares: np.ndarray) -> None:
     """No image is nearer than the place itself, so its term is taken relative to that one's."""
     gains = np.empty(len(others))
     for i, place in enumerate(places):
@@ -116,7 +124,7 @@ def _add_images(places: Any, images: Any, others: Any, squares: Any) -> None:
             for j in range(len(others)):
                 gains[j] += exp(min(0.5 * (place - image) * (place + image - 2 * others[j]), 0.0))
         for j in range(len(others)):
-            if gains[j] > 1e-14:
+            if gains[j] > _LEAST_GAIN:
                 squares[i, j] -= 2 * np.log(1 + gains[j])
 
 

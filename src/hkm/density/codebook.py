@@ -13,7 +13,10 @@ from hkm.features.kmeans import Update, kmeans, nearest, update_centers
 from hkm.runtime.progress import stage
 from hkm.runtime.tiles import map_tiles
 
-_ROUNDS, _FLAT_ROUNDS, _FIRST_SPELLINGS = 16, 8, 10
+_ROUNDS = 16  # each is a pass over the data, and gains less than the one before
+_FLAT_ROUNDS = 8  # of plain k-means for a start, which the rounds then go on improving
+_FIRST_SPELLINGS = 10  # steps in the first round, where the parts are new
+_LATER_SPELLINGS = 2  # steps in each later one, where the words have moved only a little
 
 
 def expand(spellings: list[np.ndarray], parts: np.ndarray) -> np.ndarray:
@@ -37,12 +40,13 @@ def learn(
             table[block][:, used[block]] = np.resize(start, (words, start.shape[1]))
         below = _Level(cells.shape[1:-1], parts, rng) if cells.ndim > 2 else None
         for number in range(_ROUNDS + 1):
-            moves = list(map_tiles(lambda b: blocks[b].move(table[b][:, used[b]]), range(len(blocks))))  # noqa: B023
+            pairs = [(block, entries[:, columns]) for block, entries, columns in zip(blocks, table, used)]
+            moves = list(map_tiles(lambda pair: pair[0].move(pair[1]), pairs))
             weights = np.array([move.weights for move in moves]) * used[:, None]
             for block, move in enumerate(moves):
                 table[block][:, used[block]] = move.centers
             if below is not None:
-                for _ in range(2 if number else _FIRST_SPELLINGS):
+                for _ in range(_LATER_SPELLINGS if number else _FIRST_SPELLINGS):
                     spelled = below.spell(table.reshape(-1, used.shape[1]), weights.reshape(-1, used.shape[1]))
                 table = spelled.reshape(table.shape)
             advance(1)
@@ -55,12 +59,14 @@ def learn(
 
 @dataclass(frozen=True)
 class _Block:
+    """The `places` of the flat items `X` that one byte stands for."""
+
     X: np.ndarray
     places: np.ndarray
     rng: np.random.Generator
 
     def start(self, count: int) -> np.ndarray:
-        return _first_centres(self.X.take(self.places, axis=1), count, self.rng)
+        return _first_centers(self.X.take(self.places, axis=1), count, self.rng)
 
     def move(self, words: np.ndarray) -> Update:
         points = self.X.take(self.places, axis=1)
@@ -80,7 +86,7 @@ class _Level:
         """One step of Lloyd's algorithm at this level and those below. Returns `rows` as they are now spelled."""
         points, weights = (part.reshape(len(rows) * self.pieces, -1) for part in (rows, weights))
         if not self.entries.size:
-            self.entries = _first_centres(points[weights.any(axis=1)], self.count, self.rng)
+            self.entries = _first_centers(points[weights.any(axis=1)], self.count, self.rng)
         owners = nearest(points, self.entries, known=weights > 0)
         move = update_centers(points, self.entries, owners, self.rng, weights=weights)
         self.entries = move.centers if self.below is None else self.below.spell(move.centers, move.weights)
@@ -92,7 +98,7 @@ class _Level:
         return [self.spelling.astype(np.min_scalar_type(len(self.entries) - 1)), *spellings], parts
 
 
-def _first_centres(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def _first_centers(points: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """The distinct points themselves, if there are few enough."""
     rows = np.ascontiguousarray(points + 0).view(f"V{points[0].nbytes}")[:, 0]
     distinct = points[np.unique(rows, return_index=True)[1]]

@@ -12,9 +12,13 @@ from hkm.runtime.jit import jit
 from hkm.runtime.tiles import rows_per_tile
 
 _FEW_COLUMNS = 4  # up to here, plain differences beat a matrix product
+_TILE_ROWS, _TILE_COLUMNS = 256, 1024  # 2 MB of squares, which are still in cache when the windows are summed
+_POINTS_BYTES = 4e6  # fewer columns for long points, which are copied for each tile
 
 
 class Distance(Protocol):
+    """Between batches of inputs, each in the form that its own kind of distance takes."""
+
     def squares(self, A: Any, B: Any) -> np.ndarray:
         """A new float64 matrix of squared distances, computed on the calling thread."""
 
@@ -39,8 +43,8 @@ class RowDistance:
         return squared_distances(A, B)
 
     def tile(self, B: np.ndarray) -> tuple[int, int]:
-        columns = rows_per_tile(8 * B.shape[1], ideal_bytes=4e6, most=1024)
-        return rows_per_tile(8 * columns, most=256), columns
+        columns = rows_per_tile(8 * B.shape[1], ideal_bytes=_POINTS_BYTES, most=_TILE_COLUMNS)
+        return rows_per_tile(8 * columns, most=_TILE_ROWS), columns
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,8 @@ class KernelDistance:
 
 
 @jit()
-def _by_differences(A: Any, columns: Any, largest: bool) -> Any:
+def _by_differences(A: np.ndarray, columns: np.ndarray, largest: bool) -> np.ndarray:
+    """The squared distances to the points whose coordinates are the rows of `columns` (d, points)."""
     squares = np.empty((len(A), columns.shape[1]))
     for i in range(len(A)):
         row, a, column = squares[i], A[i, 0], columns[0]

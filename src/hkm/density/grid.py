@@ -6,7 +6,6 @@ window is narrowed by exactly that much. Every step adds positive numbers, so th
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 from scipy import ndimage, signal
@@ -22,8 +21,18 @@ from hkm.runtime.tiles import map_tiles, spans
 
 REACH = 10  # bandwidths, at which a Gaussian window is cut
 
-_MAX_CELLS, _TILE_ROWS = 1 << 22, 1 << 18
-_SMOOTH_CELLS, _KINKED_CELLS = (16, 4), (256, 16)  # per bandwidth, in one and in two dimensions
+_MAX_CELLS = 1 << 22  # 34 MB of heights, which the model keeps; points beyond them are summed exactly
+_BYTES_PER_CELL = 32  # four float64 copies, while the grid is padded and convolved
+_TILE_ROWS = 1 << 18  # at least: each tile fills a grid of its own, which must then be added
+_ROWS_PER_CELL = 8  # at least, in a tile, for the same reason
+_PAD = 2  # cells on each side, into which the splines of the outermost points reach
+_TRIM = 0.9  # the factor by which a box that is too large is shortened at a time
+_FFT_NOISE = 1e-13  # of the greatest height: less is the transform's rounding
+_CELL_SAMPLES = np.array([-3, -1, 1, 3]) / 8  # the middles of a cell's quarters
+
+# Cells per bandwidth, in one and in two dimensions. A window with a kink or an edge needs more.
+_SMOOTH_CELLS = (16, 4)
+_KINKED_CELLS = (256, 16)
 
 
 @stored
@@ -40,23 +49,27 @@ class ParzenGrid:
     def of(cls, X: np.ndarray, shares: np.ndarray | None, window: Window, scaling: Scaling) -> "ParzenGrid":
         d, smooth = window.dimension, window.shape == GAUSSIAN
         fineness = (_SMOOTH_CELLS if smooth else _KINKED_CELLS)[d - 1]
-        margin = int(min(window.radius, REACH) * fineness) + 2
+        radius = int(min(window.radius, REACH) * fineness)
+        margin = radius + _PAD
         corners = np.array(list(product(*((column.min(), column.max()) for column in X.T))))
-        low, high = _covered(scaling(corners), min(_MAX_CELLS, current().memory / 32) / fineness**d)
-        masses, strays = np.zeros(((high - low) * fineness).astype(np.intp) + 5), []
-        steps, start = np.linalg.inv(scaling.stretch(np.eye(d))) * fineness, 2 - low * fineness
+        most_cells = min(_MAX_CELLS, current().memory / _BYTES_PER_CELL)
+        low, high = _covered(scaling(corners), most_cells / fineness**d)
+        masses = np.zeros(((high - low) * fineness).astype(np.intp) + 2 * _PAD + 1)
+        steps = np.linalg.inv(scaling.stretch(np.eye(d))) * fineness
+        start, strays = _PAD - low * fineness, []
 
         def work(span: slice) -> tuple[np.ndarray, np.ndarray]:
             part, weights = np.zeros(masses.shape), None if shares is None else shares[span]
             lost = _spread(X[span], weights, scaling.origin, steps, start, part.reshape(len(part), -1))
             return part, span.start + np.flatnonzero(lost)
 
-        for part, lost in map_tiles(work, spans(len(X), max(_TILE_ROWS, 8 * masses.size)), tile_bytes=masses.nbytes):
+        tiles = spans(len(X), max(_TILE_ROWS, _ROWS_PER_CELL * masses.size))
+        for part, lost in map_tiles(work, tiles, tile_bytes=masses.nbytes):
             masses += part
             strays.append(lost)
         masses *= fineness**d / (len(X) if shares is None else 1)
-        heights = _convolve(np.pad(masses, margin), window, fineness, margin - 2)
-        return cls(low - (margin + 2) / fineness, fineness, heights, np.concatenate(strays))
+        heights = _convolve(np.pad(masses, margin), window, fineness, radius)
+        return cls(low - (margin + _PAD) / fineness, fineness, heights, np.concatenate(strays))
 
     def __call__(self, queries: np.ndarray) -> np.ndarray:
         """The log of the density."""
@@ -70,13 +83,14 @@ def _covered(points: np.ndarray, volume: float) -> tuple[np.ndarray, np.ndarray]
     low, high = points.min(axis=0), points.max(axis=0)
     reach = np.maximum(high, -low).max()
     while np.prod(high - low + 2 * REACH) > volume and reach > REACH:
-        reach *= 0.9
+        reach *= _TRIM
         low, high = np.maximum(low, -reach), np.minimum(high, reach)
     return low, high
 
 
-def _convolve(masses: np.ndarray, window: Window, fineness: int, margin: int) -> np.ndarray:
-    steps = np.arange(-margin, margin + 1.0)
+def _convolve(masses: np.ndarray, window: Window, fineness: int, radius: int) -> np.ndarray:
+    """`masses` blurred by the window, which is cut at `radius` cells."""
+    steps = np.arange(-radius, radius + 1.0)
     if window.shape == GAUSSIAN:
         taps = np.exp(-(steps**2) / (2 * (fineness**2 - 0.5)))  # each of the two splines adds a variance of 1/4
         for axis in range(masses.ndim):
@@ -84,12 +98,12 @@ def _convolve(masses: np.ndarray, window: Window, fineness: int, margin: int) ->
         return masses
     # The window's mean over each cell, from four samples a side.
     d = window.dimension
-    samples = (steps[:, None] + np.array([-3, -1, 1, 3]) / 8).ravel() / fineness
+    samples = (steps[:, None] + _CELL_SAMPLES).ravel() / fineness
     places = np.stack(np.meshgrid(*[samples] * d), axis=-1).reshape(-1, d)
     logs = WindowSum(RowDistance.of(window), np.zeros((1, d)), window.shape, np.zeros(1))(places)
-    taps = np.exp(logs).reshape((len(steps), 4) * d).sum(axis=tuple(range(1, 2 * d, 2)))
+    taps = np.exp(logs).reshape((len(steps), len(_CELL_SAMPLES)) * d).sum(axis=tuple(range(1, 2 * d, 2)))
     heights = signal.oaconvolve(masses, taps / taps.sum(), mode="same")
-    return np.where(heights > 1e-13 * heights.max(), heights, 0)  # less is the transform's rounding
+    return np.where(heights > _FFT_NOISE * heights.max(), heights, 0)
 
 
 @jit(inline=True)
@@ -103,7 +117,14 @@ def _spline(place: float, size: int) -> tuple[int, tuple[float, float, float]]:
 
 
 @jit(reorder=False)
-def _spread(X: Any, shares: Any, origin: Any, steps: Any, start: Any, masses: Any) -> Any:
+def _spread(
+    X: np.ndarray,
+    shares: np.ndarray | None,
+    origin: np.ndarray,
+    steps: np.ndarray,
+    start: np.ndarray,
+    masses: np.ndarray,
+) -> np.ndarray:
     """Row x lands at cell start + (x - origin) @ steps. Returns which rows missed the grid."""
     lost, (height, width) = np.zeros(len(X), np.bool_), masses.shape
     x0, y0, top, left = origin[0], origin[-1], start[0], start[-1]
@@ -133,7 +154,7 @@ def _spread(X: Any, shares: Any, origin: Any, steps: Any, start: Any, masses: An
 
 
 @jit()
-def _read(queries: Any, corner: Any, fineness: int, heights: Any) -> Any:
+def _read(queries: np.ndarray, corner: np.ndarray, fineness: int, heights: np.ndarray) -> np.ndarray:
     found = np.zeros(len(queries))
     for i in range(len(queries)):
         row, down = _spline((queries[i, 0] - corner[0]) * fineness, heights.shape[0])

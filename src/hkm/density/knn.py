@@ -1,13 +1,14 @@
 """The k-nearest-neighbour estimate of a density."""
 
 from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.density.base import Density, neighbor_count
-from hkm.density.neighbors import Search
+from hkm.density.neighbors import NeighborIndex
 from hkm.density.windows import log_ball
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
@@ -19,8 +20,19 @@ class KNNDensity(Density):
 
     It converges at each point but **does not integrate to one**: its tails fall like |x|^-d, so its integral is
     infinite. Do not compare its scores with those of a true density. It is infinite where k rows coincide with x.
-    `k="sqrt"` is the root of the row count.
 
+    Parameters
+    ----------
+    k : int or "sqrt", default="sqrt"
+        The neighbour that the ball reaches. "sqrt" is the square root of the number of rows.
+
+    Attributes
+    ----------
+    k_ : int
+        The k in use.
+
+    Examples
+    --------
     >>> np.exp(KNNDensity(k=2).fit([[0], [1], [3], [9]]).score_samples([[2]]))
     array([0.25])
     """
@@ -28,15 +40,39 @@ class KNNDensity(Density):
     def __init__(self, *, k: int | str = "sqrt") -> None:
         self.k = k
 
-    def fit(self, X: Any, y: Any = None) -> "KNNDensity":
-        """Keep the rows and settle `k_`."""
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        """Keep a copy of the rows, and set `k_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Finite numbers.
+        y : None
+            Ignored, and there for pipelines.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         points = self._training_rows(X)[0]
         self.k_, self.points_ = neighbor_count("k", self.k, len(points)), points
-        self._search = Search(points)
+        self._search = NeighborIndex(points)
         return self
 
-    def score_samples(self, X: Any = None) -> np.ndarray:
-        """The log of the estimate at each row; without `X`, at each training row, from the others."""
+    def score_samples(self, X: ArrayLike | None = None) -> np.ndarray:
+        """The natural log of the estimate at each row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features), default=None
+            The queries. Without them, each training row is scored by the others.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            +inf where k training rows coincide with the query.
+        """
         if X is not None:
             return super().score_samples(X)
         check_is_fitted(self)
@@ -45,8 +81,8 @@ class KNNDensity(Density):
         return self._from_radii(self._search.radii(self.points_, self.k_ + 1), len(self.points_) - 1)
 
     @cached_property
-    def _search(self) -> Search:
-        return Search(self.points_)
+    def _search(self) -> NeighborIndex:
+        return NeighborIndex(self.points_)
 
     def _log_density(self, X: np.ndarray) -> np.ndarray:
         return self._from_radii(self._search.radii(X, self.k_), len(self.points_))

@@ -1,33 +1,63 @@
 """Classification by prior times Parzen density."""
 
+from math import ceil
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hkm.density.bandwidths import Scaling, check_bandwidth
 from hkm.density.distances import KernelDistance, RowDistance
 from hkm.density.sums import WindowSum
-from hkm.density.voting import Voter
+from hkm.density.voting import ClassWeight, Voter
 from hkm.density.windows import Window
+from hkm.kernels.base import Kernel, Prepared
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
 from hkm.runtime.sampling import draw_rows
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
-_SCORED_ROWS = 2000
-_TRIED = 32
+_SCORED_ROWS = 2000  # left-out rows, each of which is summed over all the others at every bandwidth
+_TRIED = 32  # bandwidths, close enough together that the error hardly changes from one to the next
+_TIED = 1e-4  # mean squared errors this close count as equal
+_PROBES, _FEWEST_TARGETS = 32, 64  # rows between which distances are sampled: only two medians are needed
+_WIDEST = 3  # median distances: such a window is nearly flat over the data
+_NARROWEST = 1 / 16  # of the median distance to a nearest neighbour: such a window is the 1-NN rule
 
 
 @stored
 class ParzenClassifier(Voter):
     """The class with the largest prior times Parzen density. Where every window is empty, the nearest example's.
 
-    `bandwidth` and `window` are as for `ParzenDensity`, but the only rule is "auto": the one number whose
-    leave-one-out probabilities have the least squared error. `priors` (in the order of `classes_`) default to the
-    classes' frequencies, and `class_weight` multiplies them. With a `kernel`, distances are those between its
-    features, and the cube becomes a ball.
 
+    Parameters
+    ----------
+    bandwidth : float, array-like or "auto", default="auto"
+        A number, one for each column, or a matrix that stands for their squares; with a `kernel`, only a number.
+        "auto" is the one number whose leave-one-out probabilities have the least squared error.
+    window : {"gaussian", "cube", "epanechnikov", "triangular"}, default="gaussian"
+        The window's shape. With a `kernel`, the cube becomes a ball.
+    priors : array-like of shape (n_classes,), default=None
+        In the order of `classes_`. By default they are the classes' frequencies.
+    class_weight : "balanced" or dict, default=None
+        A weight for each class, which multiplies its prior.
+    kernel : Kernel, default=None
+        Distances are those between this kernel's features. By default they are Euclidean.
+
+    Attributes
+    ----------
+    bandwidth_ : float or ndarray
+        The bandwidth in use.
+    kernel_ : Kernel or None
+        A copy of `kernel`.
+    validation_score_ : float or None
+        The leave-one-out accuracy of what "auto" chose; None if nothing was chosen.
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+
+    Examples
+    --------
     >>> ParzenClassifier(bandwidth=1, window="cube").fit([[0], [3]], ["a", "b"]).predict([[2]]).tolist()
     ['b']
     """
@@ -35,11 +65,11 @@ class ParzenClassifier(Voter):
     def __init__(
         self,
         *,
-        bandwidth: Any = "auto",
+        bandwidth: ArrayLike | str = "auto",
         window: str = "gaussian",
-        priors: Any = None,
-        class_weight: Any = None,
-        kernel: Any = None,
+        priors: ArrayLike | None = None,
+        class_weight: ClassWeight = None,
+        kernel: Kernel | None = None,
     ) -> None:
         self.bandwidth = bandwidth
         self.window = window
@@ -47,8 +77,21 @@ class ParzenClassifier(Voter):
         self.class_weight = class_weight
         self.kernel = kernel
 
-    def fit(self, X: Any, y: Any) -> "ParzenClassifier":
-        """Keep the examples, and settle `bandwidth_` and, for "auto", `validation_score_`."""
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        """Keep the examples, and set `bandwidth_`.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...)
+            Rows, signals or images of finite numbers.
+        y : array-like of shape (n_samples,)
+            Class labels.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
         self._keep(X, y)
         order = np.argsort(self.labels_, kind="stable")
         self.points_, self.labels_ = self.points_[order], self.labels_[order]
@@ -67,7 +110,7 @@ class ParzenClassifier(Voter):
             self.bandwidth_ = check_bandwidth(self.bandwidth, dimension)
         return self
 
-    def _prepare(self, X: np.ndarray) -> Any:
+    def _prepare(self, X: np.ndarray) -> Prepared:
         if self.kernel_ is not None:
             return KernelDistance(self.kernel_).prepare(X)
         X, points = X.reshape(len(X), -1), self.points_.reshape(len(self.points_), -1)
@@ -110,17 +153,19 @@ class ParzenClassifier(Voter):
 
         tiles = spans(len(rows), self._tile_rows(windows, _TRIED))
         marks = sum(map_tiles(work, tiles, label="Bandwidth"), np.zeros((_TRIED, 3)))
-        best = int(np.argmax(marks[:, 2] <= marks[:, 2].min() + 1e-4 * marks[0, 0]))  # of equals, the smoothest
-        return float(tried[best]), float(marks[best, 1] / max(marks[best, 0], 1e-300))
+        weights, right, errors = marks.T
+        best = int(np.argmax(errors <= errors.min() + _TIED * weights[0]))  # of equals, the smoothest
+        return float(tried[best]), float(right[best] / (weights[best] or 1))
 
 
 def _candidates(windows: WindowSum) -> np.ndarray:
     """Falling bandwidths, from one that spans most pairs to one that holds hardly a neighbour."""
     points, columns = windows.points, windows.distance.tile(windows.points)[1]
-    sample = draw_rows(len(points), max(columns, 64))
-    squares = windows.distance.squares(points[sample[:: -(-len(sample) // 32)]], points[sample])
+    sample = draw_rows(len(points), max(columns, _FEWEST_TARGETS))
+    probes = sample[:: ceil(len(sample) / _PROBES)]
+    squares = windows.distance.squares(points[probes], points[sample])
     apart = squares > 0
     if not apart.any():
         return np.ones(_TRIED)
     nearest = np.where(apart, squares, np.inf).min(axis=1)[apart.any(axis=1)]
-    return np.geomspace(3 * np.sqrt(np.median(squares[apart])), np.sqrt(np.median(nearest)) / 16, _TRIED)
+    return np.geomspace(_WIDEST * np.sqrt(np.median(squares[apart])), _NARROWEST * np.sqrt(np.median(nearest)), _TRIED)

@@ -7,8 +7,6 @@ Long rows that lie near a subspace are first shortened to their coordinates in i
 By Cauchy and Schwarz, the product of two short rows is at least that of the long ones, so the bound still holds.
 """
 
-from typing import Any
-
 import numpy as np
 
 from hkm.runtime.blas import blas_threads
@@ -18,8 +16,22 @@ from hkm.runtime.sampling import draw_rows, generator
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
 _HUGE, _TINY = 1e30, 1e-30  # squared norms that float32 handles safely
-_LONG_ROW, _MANY_ROWS, _MOST_AXES = 128, 8192, 256
+_LEAST_SPREAD = 1e-150  # so that the square of its inverse is still finite
+_CENTER_ROWS = 128  # any typical row serves as the centre, which only guards the precision
+_ROUNDED_HALF = 0.5000005  # a half, raised by more than the cast to float32 can take away
+
+# Shortening pays only for long rows, and for enough of them to repay finding the subspace.
+_LONG_ROW = 128
+_MANY_ROWS = 8192
+_SHORTENING = 5  # the subspace has a fifth of the dimensions
+_MOST_AXES = 256
+_AXES_ROWS = 4 * _MOST_AXES  # the sample that it is found from
 _HELD = 0.8  # of the variance: a subspace with less rules out too little
+
+_TILE_ROWS = 512  # to shorten at a time
+_BLOCK_BYTES = 5e5  # of points in one call of the compiled loop, which stay in cache
+_WIDE = 256  # from this width on the product outweighs the scan of it, and BLAS likes it larger
+_NARROW_STEP, _WIDE_STEP = 256, 1024  # points in one product
 
 
 class Heaps:
@@ -32,39 +44,44 @@ class Heaps:
         """Consider the points from `start` on, which are at these squared distances."""
         _offer_block(squares, start, self.squares, self.indices)
 
-    def sorted(self, omitted: Any = 0.0) -> tuple[np.ndarray, np.ndarray]:
+    def sorted(self, omitted: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Distances and indices, given what was `omitted` from each query's squares."""
         _sort_heaps(self.squares, self.indices)
         return np.sqrt(np.maximum(self.squares + omitted, 0)), self.indices
 
 
-class Scan:
+class PairScan:
+    """Fills heaps with the nearest of `points` (n, d), by the bounds above."""
+
     def __init__(self, points: np.ndarray) -> None:
         self.points, (count, width) = points, points.shape
-        sample = points[draw_rows(count, 128)].astype(np.float64)
-        self.centre = np.median(sample, axis=0)
-        self.scale = 1 / max(float(np.median(np.abs(sample - self.centre).max(axis=1))) or 1.0, 1e-150)
-        self.slack = (width + 8) * 2.0**-23  # relative to the squared norms
+        sample = points[draw_rows(count, _CENTER_ROWS)].astype(np.float64)
+        self.center = np.median(sample, axis=0)
+        spread = float(np.median(np.abs(sample - self.center).max(axis=1))) or 1.0
+        self.scale = 1 / max(spread, _LEAST_SPREAD)
+        self.slack = (width + 8) * 2.0**-23  # of the squared norms: one rounding for each term, and a few around them
         self.axes = self.short = None
-        rank = min(width // 5, _MOST_AXES)
-        if width >= _LONG_ROW and count >= _MANY_ROWS and 4 * count * rank < current().memory / 2:
-            self.axes = _main_axes(self._centred(points[draw_rows(count, 1024)])[0], rank)
+        rank = min(width // _SHORTENING, _MOST_AXES)
+        affordable = 4 * count * rank < current().memory / 2
+        if width >= _LONG_ROW and count >= _MANY_ROWS and affordable:
+            sample, _ = self._centred(points[draw_rows(count, _AXES_ROWS)])
+            self.axes = _main_axes(sample, rank)
         if self.axes is not None:
             self.slack *= 2 * rank**0.5
-            rows = rows_per_tile(4 * width, most=512)
+            rows = rows_per_tile(4 * width, most=_TILE_ROWS)
             self.short = stack_tiles(lambda span: self._shortened(points[span]), (count, rank + 2), rows)
 
     def fill(self, heaps: Heaps, queries: np.ndarray) -> None:
         asked = self._centred(queries) if self.short is None else _split(self._shortened(queries))
         queries, width = queries.astype(np.float64), asked[0].shape[1]
-        step = rows_per_tile(4 * max(width, len(queries)), most=256 if width < 256 else 1024)
-        for span in spans(len(self.points), step * rows_per_tile(4 * width * step, ideal_bytes=5e5)):
+        step = rows_per_tile(4 * max(width, len(queries)), most=_NARROW_STEP if width < _WIDE else _WIDE_STEP)
+        for span in spans(len(self.points), step * rows_per_tile(4 * width * step, ideal_bytes=_BLOCK_BYTES)):
             points = _read_only(self.points[span])
             known = self._centred(points) if self.short is None else _split(self.short[span])
             _scan(queries, *asked, points, *known, span.start, step, self.scale, heaps.squares, heaps.indices)
 
     def _centred(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _centred(_read_only(X), _read_only(self.centre), self.scale, 1 - self.slack)
+        return _centred(_read_only(X), _read_only(self.center), self.scale, 1 - self.slack)
 
     def _shortened(self, X: np.ndarray) -> np.ndarray:
         """Coordinates, an upper bound on the length of the rest, and the half norm that `_centred` gives."""
@@ -89,7 +106,8 @@ def _read_only(array: np.ndarray) -> np.ndarray:
 def _main_axes(sample: np.ndarray, rank: int) -> np.ndarray | None:
     """Orthonormal columns near the sample's principal axes, or None if they hold too little of it."""
     with blas_threads(1), np.errstate(all="ignore"):
-        axes = sample.T @ (sample @ (sample.T @ generator(0).standard_normal((len(sample), rank), "f4")))
+        sketch = sample.T @ generator(0).standard_normal((len(sample), rank), np.float32)
+        axes = sample.T @ (sample @ sketch)  # one step of the power method
         if not np.isfinite(axes).all():
             return None
         axes = np.linalg.qr(axes.astype(np.float64))[0].astype(np.float32)
@@ -98,17 +116,17 @@ def _main_axes(sample: np.ndarray, rank: int) -> np.ndarray | None:
 
 @jit()
 def _scan(
-    queries: Any,
-    near: Any,
-    near_halves: Any,
-    points: Any,
-    rows: Any,
-    halves: Any,
+    queries: np.ndarray,
+    near: np.ndarray,
+    near_halves: np.ndarray,
+    points: np.ndarray,
+    rows: np.ndarray,
+    halves: np.ndarray,
     first: int,
     step: int,
     scale: float,
-    squares: Any,
-    indices: Any,
+    squares: np.ndarray,
+    indices: np.ndarray,
 ) -> None:
     """`near` and `rows` are the float32 forms of `queries` and of `points`, whose indices begin at `first`."""
     products = np.empty(len(queries) * step, np.float32)
@@ -129,19 +147,19 @@ def _scan(
 
 
 @jit(inline=True)
-def _limit(worst: float, scale: float, half_norm: float) -> Any:
+def _limit(worst: float, scale: float, half_norm: float) -> np.float32:
     """A point whose half norm less its product passes this is further away than `worst`."""
-    return np.float32(0.5000005 * worst * scale * scale + _TINY - half_norm)
+    return np.float32(_ROUNDED_HALF * worst * scale * scale + _TINY - half_norm)
 
 
 @jit()
-def _centred(X: Any, centre: Any, scale: float, trust: float) -> Any:
+def _centred(X: np.ndarray, center: np.ndarray, scale: float, trust: float) -> tuple[np.ndarray, np.ndarray]:
     """Float32 rows, and a lower bound on half the squared norm of each."""
     rows, halves = np.empty(X.shape, np.float32), np.empty(len(X), np.float32)
     for i in range(len(X)):
         norm = 0.0
         for k in range(X.shape[1]):
-            offset = (X[i, k] - centre[k]) * scale
+            offset = (X[i, k] - center[k]) * scale
             rows[i, k] = offset
             norm += offset * offset
         halves[i] = 0.5 * trust * norm if norm < _HUGE else -np.inf
@@ -149,7 +167,7 @@ def _centred(X: Any, centre: Any, scale: float, trust: float) -> Any:
 
 
 @jit()
-def _square(a: Any, b: Any) -> float:
+def _square(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for k in range(len(a)):
         total += (a[k] - b[k]) ** 2
@@ -157,7 +175,7 @@ def _square(a: Any, b: Any) -> float:
 
 
 @jit()
-def _offer_block(block: Any, start: int, squares: Any, indices: Any) -> None:
+def _offer_block(block: np.ndarray, start: int, squares: np.ndarray, indices: np.ndarray) -> None:
     for i in range(len(block)):
         for j in range(block.shape[1]):
             if block[i, j] <= squares[i, 0]:
@@ -165,7 +183,7 @@ def _offer_block(block: Any, start: int, squares: Any, indices: Any) -> None:
 
 
 @jit()
-def _offer(squares: Any, indices: Any, square: float, index: int) -> None:
+def _offer(squares: np.ndarray, indices: np.ndarray, square: float, index: int) -> None:
     """Put a point in the place of a heap's furthest, if it is nearer. Of two at one distance the earlier is nearer."""
     if (square, index) >= (squares[0], indices[0]):
         return
@@ -181,7 +199,7 @@ def _offer(squares: Any, indices: Any, square: float, index: int) -> None:
 
 
 @jit()
-def _sort_heaps(squares: Any, indices: Any) -> None:
+def _sort_heaps(squares: np.ndarray, indices: np.ndarray) -> None:
     for i in range(len(squares)):
         for last in range(squares.shape[1] - 1, 0, -1):
             furthest = squares[i, 0], indices[i, 0]

@@ -4,13 +4,13 @@ Each block of terms is summed relative to its largest, so nothing underflows how
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
 from hkm.density.distances import Distance
 from hkm.density.windows import CUBE, EPANECHNIKOV, GAUSSIAN
+from hkm.kernels.base import Prepared
 from hkm.runtime.jit import jit
 from hkm.runtime.simd import lanes, load, maximum, minimum, polynomial, power_of_two, rounded, splat, store, total
 from hkm.runtime.tiles import spans, stack_tiles
@@ -30,13 +30,13 @@ class WindowSum:
     """
 
     distance: Distance
-    points: Any
+    points: Prepared
     shape: int
     log_heights: np.ndarray
     widths: np.ndarray | None = None
     ends: np.ndarray | None = None
 
-    def __call__(self, queries: Any, *, label: str | None = None) -> np.ndarray:
+    def __call__(self, queries: Prepared, *, label: str | None = None) -> np.ndarray:
         """The log of the sum at each query, for points that make one run."""
         return stack_tiles(
             lambda span: self.tile(queries[span], np.ones(1))[0][:, 0, 0],
@@ -47,7 +47,7 @@ class WindowSum:
         )
 
     def tile(
-        self, queries: Any, bandwidths: np.ndarray, *, own: np.ndarray | None = None, copies: bool = True
+        self, queries: Prepared, bandwidths: np.ndarray, *, own: np.ndarray | None = None, copies: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
         """Log sums (queries, bandwidths, runs), and the squared distance (queries, runs) to each run's nearest point.
 
@@ -71,7 +71,16 @@ class WindowSum:
 
 
 @jit()
-def _add_block(squares: Any, log_heights: Any, ends: Any, shape: int, rates: Any, logs: Any, nearest: Any) -> None:
+def _add_block(
+    squares: np.ndarray,
+    log_heights: np.ndarray,
+    ends: np.ndarray,
+    shape: int,
+    rates: np.ndarray,
+    logs: np.ndarray,
+    nearest: np.ndarray,
+) -> None:
+    """Add a block of points, cut into runs at `ends`, to `logs` and `nearest`. `rates` are 1 / bandwidth²."""
     top = log_heights.max()
     if top == -np.inf:
         return
@@ -82,7 +91,7 @@ def _add_block(squares: Any, log_heights: Any, ends: Any, shape: int, rates: Any
         for run, end in enumerate(ends):
             if end > start:
                 row, falls = squares[i, start:end], drops[start:end]
-                closest = _least(row, 1.0, row) / 2
+                closest = _least(row, 1.0, row) / 2  # the least of row + row, halved
                 nearest[i, run] = min(nearest[i, run], closest)
                 for b, rate in enumerate(rates):
                     part = -np.inf
@@ -96,17 +105,22 @@ def _add_block(squares: Any, log_heights: Any, ends: Any, shape: int, rates: Any
 
 
 @jit()
-def _compact_terms(squares: Any, shape: int, rate: float, costs: Any, heights: Any) -> None:
+def _compact_terms(squares: np.ndarray, shape: int, rate: float, costs: np.ndarray, heights: np.ndarray) -> None:
     """The heights of a window that ends, and a cost that is infinite outside it."""
     edge = _EDGE if shape == CUBE else 1.0
     for j in range(len(squares)):
         square = min(rate * squares[j], 1.0)
         costs[j] = 0.0 if square < edge else np.inf
-        heights[j] = 1.0 if shape == CUBE else 1 - square if shape == EPANECHNIKOV else 1 - np.sqrt(square)
+        if shape == CUBE:
+            heights[j] = 1.0
+        elif shape == EPANECHNIKOV:
+            heights[j] = 1 - square
+        else:
+            heights[j] = 1 - np.sqrt(square)
 
 
 @jit()
-def _log_sum(drops: Any, rate: float, costs: Any, heights: Any) -> float:
+def _log_sum(drops: np.ndarray, rate: float, costs: np.ndarray, heights: np.ndarray) -> float:
     """log sum heights 2^-(drops + rate costs), over as many terms as there are `drops`."""
     least, whole = _least(drops, rate, costs), len(drops) - len(drops) % lanes(drops)
     if least == np.inf:
@@ -123,7 +137,7 @@ def _log_sum(drops: Any, rate: float, costs: Any, heights: Any) -> float:
 
 
 @jit(inline=True)
-def _least(drops: Any, rate: float, costs: Any) -> float:
+def _least(drops: np.ndarray, rate: float, costs: np.ndarray) -> float:
     """The minimum of drops + rate costs."""
     step = lanes(drops)
     whole, each, least = len(drops) - len(drops) % step, splat(drops, np.inf), np.inf

@@ -30,19 +30,26 @@ class Window:
     @property
     def radius(self) -> float:
         """Where the window ends."""
-        return (inf, 0.5, 1.0, 1.0)[self.shape]
+        return {GAUSSIAN: inf, CUBE: 0.5, EPANECHNIKOV: 1.0, TRIANGULAR: 1.0}[self.shape]
 
     @property
     def log_peak(self) -> float:
         """The log of the height at the centre."""
         d = self.dimension
-        return (-d / 2 * log(2 * pi), 0.0, log(d / 2 + 1) - log_ball(d), log(d + 1) - log_ball(d))[self.shape]
+        peaks = {
+            GAUSSIAN: -d / 2 * log(2 * pi),
+            CUBE: 0.0,
+            EPANECHNIKOV: log(d / 2 + 1) - log_ball(d),
+            TRIANGULAR: log(d + 1) - log_ball(d),
+        }
+        return peaks[self.shape]
 
     @property
     def deviation(self) -> float:
         """The standard deviation of each coordinate."""
         d = self.dimension
-        return sqrt((1, 1 / 12, 1 / (d + 4), (d + 1) / ((d + 2) * (d + 3)))[self.shape])
+        variances = {GAUSSIAN: 1, CUBE: 1 / 12, EPANECHNIKOV: 1 / (d + 4), TRIANGULAR: (d + 1) / ((d + 2) * (d + 3))}
+        return sqrt(variances[self.shape])
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """`count` points that have the window for their density."""
