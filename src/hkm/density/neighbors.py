@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from hkm.density.distances import Kernel
+from hkm.density.distances import KernelDistance
 from hkm.density.scan import Heaps, PairScan
 from hkm.kernels.base import Kernel, Prepared
 from hkm.runtime.errors import InputError
