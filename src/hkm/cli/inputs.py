@@ -196,7 +196,6 @@ def in_batches(
 def inputs_for(model: Any, data: "Data") -> Iterator[Any]:
     """Yield the inputs as `model` takes them. The automatic estimators take them as read; the others take arrays."""
     if hasattr(model, "kind_"):
-        model.set_params(channels_first=False)  # whatever it was fitted on, files are read with their channels last
         yield data.X
         return
     try:

@@ -1,18 +1,27 @@
-"""Arrays of pixels made uniform, whatever file they came from: bands last, upright, opaque, and with no holes."""
+"""Arrays of pixels made uniform, whatever file they came from: within the limits, upright, opaque, with no holes."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from hkm.runtime.errors import InputError
 
+MAX_BANDS = 1024
+MAX_PIXELS = 250_000_000
+GREY_OR_COLOUR = (1, 3)  # the numbers of bands that may stand for each other
+
 _USUAL_NODATA = (-9999, -32768, -32767, -99999, -999999, -(2**31))
 
 
-def bands_come_first(shape: tuple[int, ...]) -> bool:
-    """For an image that does not say: the bands are the odd side out of a square, or else the shorter end."""
-    first, middle, last = shape
-    if min(first, last) > 4 and (first == middle) != (middle == last):
-        return middle == last
-    return first < last
+def size_fault(height: int, width: int, bands: int) -> str | None:
+    """What is wrong with an image of this size, to follow its name; None if nothing is."""
+    if not height * width * bands:
+        return "is empty: it has no pixels."
+    if height * width > MAX_PIXELS:
+        return f"has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}. Cut it into tiles."
+    if bands > MAX_BANDS:
+        return f"has {bands:,} bands, and the limit is {MAX_BANDS:,}."
+    return None
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
@@ -23,6 +32,15 @@ def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
 
 def full_scale(dtype: np.dtype) -> float:
     return 1.0 if dtype.kind == "f" else np.iinfo(dtype).max
+
+
+def alpha_holds_data(alphas: Iterable[np.ndarray]) -> bool:
+    """Whether bands that are marked as alpha are measurements, as TIFF writers mark any fourth band.
+
+    What true alpha shows is mostly solid; infrared or a stain is not.
+    """
+    counts = [(np.count_nonzero(band), np.count_nonzero(band == full_scale(band.dtype))) for band in alphas]
+    return any(shown > 2 * solid for shown, solid in counts) or not np.any(counts)
 
 
 def opaque(pixels: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:
@@ -43,9 +61,8 @@ def filled(pixels: np.ndarray, nodata: float | None, name: str) -> np.ndarray:
     if nodata is not None:
         # Tags often hold a float's no-data value to six digits only.
         with np.errstate(all="ignore"):
-            holes = (
-                np.isclose(pixels, nodata, 2e-6, 0, equal_nan=True) if pixels.dtype.kind == "f" else pixels == nodata
-            )
+            is_float = pixels.dtype.kind == "f"
+            holes = np.isclose(pixels, nodata, rtol=2e-6, atol=0, equal_nan=True) if is_float else pixels == nodata
         if holes.all(axis=(0, 1)).any():
             raise InputError(f"{name} has a band with nothing but the no-data value {nodata:g}. Leave it out.")
         if holes.any():

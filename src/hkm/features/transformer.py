@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.data.channels import is_torch_image
 from hkm.features.fitting import fit_network
 from hkm.features.inputs import check_source, shaped
 from hkm.features.plan import Plan, plan
@@ -55,7 +56,7 @@ class NetworkFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEst
         network, width = check_network(self.network), check_count("width", self.width, most=MAX_WIDTH)
         X = check_source(self, X, reset=True, dtype=_KEPT_TYPES)
         shape = network.item_shape(X.shape, self.input_shape)
-        if self.input_shape is None and len(shape) == 3 and shape[0] in (1, 3) and 4 < shape[1] == shape[2]:
+        if self.input_shape is None and is_torch_image(shape):
             raise InputError(
                 f"Items of shape {shape} seem to have their channels first. Move them last, with "
                 f"np.moveaxis(X, 1, -1), or confirm with input_shape={shape}."

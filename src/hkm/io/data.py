@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from hkm.data.batches import Dataset
+from hkm.data.channels import ChannelAxis
 from hkm.io.table.files import TableFormat, TableOptions
 from hkm.runtime.codec import stored
-
-KINDS = ("image", "series", "table")
 
 
 @stored
@@ -42,10 +41,39 @@ class Reading:
 @stored("ReadData")
 @dataclass(frozen=True, eq=False)
 class Data(Dataset):
-    """Inputs `X` and labels `y`, which is None if the files have none. It unpacks as `X, y`.
+    """What `hkm.read` returns. It unpacks as `X, y`.
 
-    `names` tells each item's file, row or id, and `named_by` which of those. Windows have their recording's number
-    in `groups` and their first sample in `starts`. `notes` say what was assumed or left out.
+    Attributes
+    ----------
+    X : ndarray, list of ndarray, DataFrame or lazy sequence
+        The inputs, with any channels last. Image files are a sequence that decodes on demand; series are an array
+        (n, length, channels), or a list if their lengths differ; a table is a data frame. A large array may stay on
+        disk.
+    y : ndarray of shape (n,) or (n, targets), or None
+        The classes or targets; None if the files have none, or with `labels=False`.
+    kind : str
+        "image", "series" or "table".
+    names : sequence of str
+        Each item's file, row or id.
+    named_by : str
+        Which of those: "file", "row" or the name of the column of ids.
+    reading : Reading
+        How the files were read. Give it to a model as `reading_`, and later files are read alike.
+    groups : ndarray of shape (n,), or None
+        For windows, the number of each one's recording. Pass it to `fit`.
+    starts : ndarray of shape (n,), or None
+        For windows, each one's first sample.
+    notes : tuple of str
+        What was assumed or left out.
+
+    Examples
+    --------
+    >>> import tempfile, hkm
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(f"{folder}/a.npz", X=np.ones((2, 100)), y=["on", "off"])
+    ...     data = hkm.read(f"{folder}/a.npz", kind="series", window=50)
+    >>> data.X.shape, data.groups.tolist(), data.starts.tolist()
+    ((4, 50, 1), [0, 0, 1, 1], [0, 50, 0, 50])
     """
 
     X: Any
@@ -90,6 +118,10 @@ class Request:
     hop: int | str | None
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def channel_axis(self) -> ChannelAxis:
+        return ChannelAxis(first=self.reading.channels_first, count=self.reading.channels)
+
     def settle(self, **matters: Any) -> None:
         """Record what this data shows, where nothing has been recorded."""
         self.reading = replace(
@@ -105,6 +137,12 @@ class Request:
 def row_numbers(rows: Any) -> list[str]:
     """Names for the rows at these positions, counting from 1."""
     return [str(row + 1) for row in rows]
+
+
+def listed_paths(paths: Sequence[str], *, most: int = 2) -> str:
+    """The first few paths and a count of the rest. They are not shortened, since the end names the file."""
+    rest = f" and {len(paths) - most:,} more" if len(paths) > most else ""
+    return ", ".join(map(repr, paths[:most])) + rest
 
 
 def counted(count: int, noun: str) -> str:

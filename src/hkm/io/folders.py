@@ -3,14 +3,13 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from hkm.data.names import listed, name_key, tidy
-from hkm.io.data import Data, Request, counted
-from hkm.io.image.files import open_images
-from hkm.io.series.recordings import read_recordings
+from hkm.io.data import Data, Request, counted, listed_paths
+from hkm.io.kinds import reader_for
 from hkm.io.series.sound import SOUND_SUFFIXES
 from hkm.io.table.files import TABLE_SUFFIXES
 from hkm.runtime.errors import InputError
@@ -30,6 +29,26 @@ _PAPERWORK = re.compile(r"(readme|licen[cs]e)(\.txt|\.md)?", re.IGNORECASE)  # a
 _SPLIT = re.compile(
     r"(?:.*[ _-])?(train|test|val|eval|dev)(?:ing|id|idation)?(?:[ _-]?(?:set|data|images|imgs|split|\d+))?",
     re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class _Family:
+    """Files that are read together, and how much each counts when a folder holds several families."""
+
+    kind: str
+    suffixes: tuple[str, ...]
+    weight: float
+
+
+# Arrays, tables and above all text often lie beside examples, one or two for each, so they count for less than half.
+_FAMILIES = (
+    _Family("image", IMAGE_SUFFIXES, weight=1.0),
+    _Family("series", SOUND_SUFFIXES, weight=1.0),
+    _Family("image", (".npy",), weight=0.4),
+    _Family("series", (".npy",), weight=0.4),
+    _Family("series", tuple(ending for ending in TABLE_SUFFIXES if ending != ".txt"), weight=0.4),
+    _Family("series", (".txt",), weight=0.3),
 )
 
 
@@ -56,13 +75,15 @@ def read_folders(paths: Sequence[Path], request: Request) -> Data:
         raise InputError(_nothing_in(paths, found, request.reading.kind))
     if len(kept) < len(found):
         others = [item.name for item in found if suffix(item.path) not in wanted]
-        request.notes.append(f"Ignored {counted(len(others), 'file')} of another type: {listed(others, most=3)}.")
+        request.notes.append(f"Ignored {counted(len(others), 'file')} of another type: {listed_paths(others, most=3)}.")
     labelled = [item for item in kept if item.label is not None] if request.labels else []
     if labelled:
         for path in filter(Path.is_dir, paths):
             _check_classes(path, [item for item in labelled if item.path.startswith(os.path.join(path, ""))], request)
         if loose := [item.name for item in kept if item.label is None]:
-            request.notes.append(f"Left out {counted(len(loose), 'file')} in no class folder: {listed(loose, most=3)}.")
+            request.notes.append(
+                f"Left out {counted(len(loose), 'file')} in no class folder: {listed_paths(loose, most=3)}."
+            )
         classes = list(dict.fromkeys(item.label for item in labelled))
         keys = Counter(map(name_key, classes))
         if not request.fitted and (alike := [label for label in classes if keys[name_key(label)] > 1]):
@@ -73,7 +94,14 @@ def read_folders(paths: Sequence[Path], request: Request) -> Data:
 
 
 def read_examples(paths: Sequence[str], kind: str, request: Request) -> object:
-    return open_images(paths, request) if kind == "image" else read_recordings(paths, request)
+    return _files_reader(kind)(paths, request)
+
+
+def _files_reader(kind: str) -> Callable[[Sequence[str], Request], object]:
+    if (from_files := reader_for(kind).from_files) is None:
+        needed = "a table is needed: a CSV, Parquet or xlsx file" if kind == "table" else f"kind {kind!r} is needed"
+        raise InputError(f"These are files of images or recordings, but {needed}.")
+    return from_files
 
 
 def kind_of(names: Sequence[str], request: Request) -> str:
@@ -81,23 +109,13 @@ def kind_of(names: Sequence[str], request: Request) -> str:
 
 
 def _examples(names: Sequence[str], request: Request) -> tuple[str, tuple[str, ...]]:
-    """The kind of data among these files, and its suffixes. Tables count for less: they often lie beside examples."""
+    """The kind of data among these files, and its suffixes."""
     counts = Counter(map(suffix, names))
-    families = [
-        ("image", IMAGE_SUFFIXES, 1.0),
-        ("series", SOUND_SUFFIXES, 1.0),
-        ("image", (".npy",), 0.4),
-        ("series", (".npy",), 0.4),
-        ("series", tuple(ending for ending in TABLE_SUFFIXES if ending != ".txt"), 0.4),
-        ("series", (".txt",), 0.3),
-    ]
-    if request.reading.kind == "table":
-        raise InputError("These are files of images or recordings, but a table is needed: a CSV, Parquet or xlsx file.")
-    kind, endings, _ = max(
-        (family for family in families if request.reading.kind in (None, family[0])),
-        key=lambda family: family[2] * sum(counts[ending] for ending in family[1]),
-    )
-    return kind, endings
+    if request.reading.kind is not None:
+        _files_reader(request.reading.kind)
+    families = [family for family in _FAMILIES if request.reading.kind in (None, family.kind)]
+    commonest = max(families, key=lambda family: family.weight * sum(counts[ending] for ending in family.suffixes))
+    return commonest.kind, commonest.suffixes
 
 
 def _entries(folder: str | Path) -> list[os.DirEntry[str]]:

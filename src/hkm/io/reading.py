@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hkm.data.channels import is_marked_as_ordered, marked_as_ordered
+from hkm.data.images import LazyImages
 from hkm.data.names import find_columns
 from hkm.io.arrays import ARRAY_SUFFIXES, are_labels_for, read_arrays
-from hkm.io.data import KINDS, Data, Reading, Request
+from hkm.io.data import Data, Reading, Request
 from hkm.io.folders import MEDIA_SUFFIXES, read_folders, suffix
 from hkm.io.image.files import ImageFiles, join_images
+from hkm.io.kinds import READERS, reader_for
 from hkm.io.labels import settled_labels
 from hkm.io.series.sound import MAX_RATE
 from hkm.io.series.ts_format import read_ts
-from hkm.io.series.windows import finished_series
 from hkm.io.table.data import read_table_data
 from hkm.io.table.files import TABLE_SUFFIXES, TableOptions
 from hkm.runtime.errors import InputError, check_choice, check_count, suggest
@@ -51,20 +53,78 @@ def read(
 ) -> Data:
     """Read images, series or a table as the command line does, from one path or several.
 
-        X, y = hkm.read("photos/train")
-        model = hkm.HKMClassifier().fit(X, y)
-        model.score(*hkm.read("photos/test", like=model))
+    Parameters
+    ----------
+    path : str, PathLike or a list of them
+        Folders, image or sound files, tables (CSV, TSV, Parquet, xlsx), .ts files or arrays (.npy, .npz, .zarr).
+        Several are joined into one data set; two .npy files may also be inputs and labels.
+    target : str or list of str, optional
+        The columns, or the array, to predict.
+    kind : {"auto", "image", "series", "table"}, default="auto"
+        What the files hold, where they do not show it.
+    like : fitted model or result of `read`, optional
+        The files are read as its own were, and labels are spelled as its classes. `X` is then right for that model,
+        whatever its `channels_first`.
+    labels : bool, default=True
+        If False, every item is kept and `y` is None.
+    classify : bool, optional
+        Whether the labels are classes or regression targets. By default their values decide.
+    id : str, optional
+        A column that names the rows, and is not learned from.
+    root : str or PathLike, optional
+        The folder from which the names in a table of files start.
+    part : {"train", "val", "test"}, optional
+        The split of an .npz or a Zarr store. By default the training one, or with `like` the test one.
+    nodata : float, optional
+        The value that marks a missing pixel or sample.
+    channels_first : bool, optional
+        Whether stored arrays have their channels first. By default their shape decides. `X` has them last.
+    rate : int, optional
+        The sample rate in Hz to which sound is brought. By default the commonest.
+    window : int or str, optional
+        Cut recordings into windows of this many samples, or of a time such as "0.5s".
+    hop : int or str, optional
+        The step between windows, in the same units. By default the window's length.
+    encoding : str, default="utf-8"
+        The encoding of text files.
+    text : str or list of str, optional
+        Columns that are text, whatever they look like.
+    keep_na : bool, default=False
+        Whether words such as "NA" and "none" are values, and not gaps.
+    decimal : {".", ","}, optional
+        The decimal mark, where a table does not show it.
+    day_first : bool, optional
+        Whether 01/02/2024 is the first of February, where a table does not show it.
+    header : bool, optional
+        Whether a table's first row names its columns. By default its content decides.
+    sheet : str, optional
+        The sheet of a workbook. By default the longest visible one.
 
-    `target` names the columns, or the array, to predict. `like` is a model or an earlier result: the files are read
-    as its own were, and labels are spelled as its classes. With `labels=False` every item is kept and `y` is None.
-    The other arguments are the command line's options of the same names.
+    Returns
+    -------
+    Data
+        It unpacks as `X, y`, and also has `kind`, `names`, `groups`, `starts`, `notes` and `reading`.
+
+    Raises
+    ------
+    InputError
+        If a file cannot be read, is damaged or is ambiguous. The message names the file.
+
+    Examples
+    --------
+    >>> import tempfile, hkm
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "parts.csv").write_text("length,grade\\n1.5,good\\n2.5,bad\\n")
+    ...     X, y = hkm.read(Path(folder, "parts.csv"), target="grade")
+    >>> X["length"].tolist(), y.tolist()
+    ([1.5, 2.5], ['good', 'bad'])
     """
     paths = _existing([path] if isinstance(path, str | os.PathLike) else path)
     reading, classes = _earlier(like)
     if rate is not None and reading.rate not in (None, rate):
         raise InputError(f"The model works at {reading.rate:,} Hz, and sound is brought to that. Leave out --rate.")
     said = {
-        "kind": None if kind == "auto" else check_choice("kind", kind, ("auto", *KINDS)),
+        "kind": None if kind == "auto" else check_choice("kind", kind, ("auto", *READERS)),
         "classify": classify,
         "nodata": None if nodata is None else float(nodata),
         "channels_first": channels_first,
@@ -91,14 +151,11 @@ def read(
     data = _read(paths, request)
     if data.y is not None:
         data = replace(data, y=settled_labels(data.y, request))
-    if request.reading.kind == "series":
-        data = finished_series(data, request)
-    elif window is not None or hop is not None:
-        raise InputError(
-            f"--window and --hop cut up series, but this data is of kind {data.kind!r}. Pass --kind series."
-        )
-    if isinstance(data.X, ImageFiles):
+    data = reader_for(request.reading.kind).finish(data, request)
+    if isinstance(data.X, LazyImages):
         data.X.reading = request.reading
+    if _moves_channels(like):
+        data = replace(data, X=marked_as_ordered(data.X))
     return replace(data, reading=request.reading, notes=tuple(dict.fromkeys(request.notes)))
 
 
@@ -111,9 +168,13 @@ def _existing(given: Sequence[PathLike]) -> list[Path]:
         raise InputError(f"path must be a file, a folder or a list of them; got {given!r:.80}.")
     paths = [Path(os.path.expanduser(path)) for path in given]
     for path in paths:
-        if not os.path.exists(path):
+        try:
+            os.stat(path)
+        except (FileNotFoundError, NotADirectoryError, ValueError):
             beside = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
-            raise InputError(f"{path} does not exist.{suggest(path.name, beside)}")
+            raise InputError(f"{path} does not exist.{suggest(path.name, beside)}") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     return paths
 
 
@@ -134,6 +195,13 @@ def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
     return getattr(like, "reading_", own), classes
 
 
+def _moves_channels(like: Any) -> bool:
+    """Whether the data is for a model that would move the channels of an array a second time."""
+    if isinstance(like, Data):
+        return is_marked_as_ordered(like.X)
+    return bool(getattr(like, "channels_first", False))
+
+
 def _read(paths: list[Path], request: Request) -> Data:
     if all(map(_holds_media, paths)):
         if request.targets or request.id:
@@ -143,7 +211,12 @@ def _read(paths: list[Path], request: Request) -> Data:
     pair = len(paths) == 2 and {suffix(path) for path in paths} <= {".npy", ".zarr"}
     if pair and request.labels and are_labels_for(*paths):
         return read_arrays(paths[0], paths[1], request)
-    parts = [_read_one(path, request) for path in paths]
+    parts = []
+    for path in paths:
+        try:
+            parts.append(_read_one(path, request))
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from None
     return parts[0] if len(parts) == 1 else _joined(parts, paths)
 
 

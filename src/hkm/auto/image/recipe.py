@@ -14,7 +14,8 @@ from hkm.auto.image.search import GRIDS, Search, Size
 from hkm.auto.image.views import ImageViews
 from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
-from hkm.data.images import MAX_BANDS, Images
+from hkm.data.bands import MAX_BANDS
+from hkm.data.images import Images
 from hkm.features.fitting import fit_network
 from hkm.features.orbits import turns_axes
 from hkm.features.plan import Plan, plan

@@ -15,6 +15,7 @@ from hkm.auto.series.features import SeriesFeatures, resampled
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
 from hkm.auto.series.search import FACTORS, Search, gain
 from hkm.auto.series.views import SeriesViews
+from hkm.data.channels import seems_transposed
 from hkm.data.series import Series
 from hkm.features.fitting import fit_network
 from hkm.layers import Network
@@ -105,7 +106,7 @@ def _choose(
     least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
     check_head_room(task, columns if given is None else 0, least=least)
     intake = _intake(series, task, settings.seed)
-    if series.channels > 4 * intake.length:
+    if seems_transposed(intake.length, series.channels):
         warnings.warn(
             f"The series have {series.channels:,} channels and a length of only {series.samples // len(series):,}. "
             "If those are the wrong way round, check channels_first.",

@@ -1,32 +1,40 @@
 """Image files as one lazy sequence."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from hkm.data.bands import filled, full_scale, opaque, upright
+from hkm.data.bands import GREY_OR_COLOUR, alpha_holds_data, filled, opaque, upright
+from hkm.data.channels import ChannelAxis
 from hkm.data.images import LazyImages
-from hkm.io.data import Request
+from hkm.io.data import Request, listed_paths
+from hkm.io.image.complaints import collected
 from hkm.io.image.formats import Header, opened
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 from hkm.schema.binding import get_state
 
-_ALPHA_SAMPLES = 8
+_ALPHA_SAMPLES = 8  # files that are decoded to learn what their alpha band holds
+_HEADERS_PER_TILE = 256
 
 
 @stored
 @dataclass(frozen=True, slots=True)
 class ImageFile:
+    """One file, with what is needed to open it again in the same way."""
+
     path: str
     header: Header
     channels_first: bool | None
+    expected_bands: int | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process may have another working folder."""
@@ -39,7 +47,8 @@ class ImageFile:
         return height, width, bands - self.header.alpha
 
     def stored(self, at_least: tuple[int, int] | None = None) -> np.ndarray:
-        with opened(self.path, self.channels_first) as decoder:
+        axis = ChannelAxis(self.channels_first, self.expected_bands)
+        with collected(), opened(self.path, axis) as decoder:  # the complaints were passed on with the header
             if decoder.header.shape != self.header.shape:
                 raise InputError("changed while it was in use.")
             return decoder.pixels(at_least)
@@ -53,7 +62,7 @@ class ImageFile:
 
 @stored
 class ImageFiles(LazyImages):
-    """Images that are decoded when asked for, from any thread. `X[i]` is one (height, width, bands) array."""
+    """The images that `hkm.read` found. It holds their names and headers only."""
 
     def __init__(self, files: Sequence[ImageFile], reading: Any = None) -> None:
         self._files, self.reading = np.fromiter(files, object, len(files)), reading
@@ -109,15 +118,24 @@ class ImageFiles(LazyImages):
 
 def open_images(paths: Sequence[str], request: Request) -> ImageFiles:
     """Read every header, so that what is wrong with a collection shows before any work is done on it."""
-    channels_first, nodata = request.reading.channels_first, request.reading.nodata
+    axis, nodata = request.channel_axis, request.reading.nodata
+    complaints: dict[str, str] = {}
 
     def scan(path: str) -> ImageFile:
-        with opened(path, channels_first) as decoder:
+        with collected() as said, opened(path, axis) as decoder:
             header = decoder.header if nodata is None else replace(decoder.header, nodata=nodata)
-            return ImageFile(path, header, channels_first)
+        if said:
+            complaints[path] = said[0]
+        return ImageFile(path, header, axis.first, axis.count)
 
-    tiles = map_tiles(lambda span: list(map(scan, paths[span])), spans(len(paths), 256), label="Opening images")
-    files = [file for tile in tiles for file in tile]
+    tiles = spans(len(paths), _HEADERS_PER_TILE)
+    scanned = map_tiles(lambda span: list(map(scan, paths[span])), tiles, label="Opening images")
+    files = [file for tile in scanned for file in tile]
+    if flawed := [path for path in paths if path in complaints]:
+        warnings.warn(
+            f"Read in spite of damaged metadata: {listed_paths(flawed)}. The first: {complaints[flawed[0]]}",
+            stacklevel=2,
+        )
     if request.reading.alpha_is_band is None and _alpha_holds_data(files):
         request.settle(alpha_is_band=True)
         request.notes.append("The band that these TIFFs call alpha holds measurements, so it is kept as a band.")
@@ -135,12 +153,10 @@ def join_images(parts: Sequence[ImageFiles]) -> ImageFiles:
 
 
 def _alpha_holds_data(files: list[ImageFile]) -> bool:
-    """TIFF writers mark any fourth band as alpha. What true alpha shows is mostly solid; infrared or a stain is not."""
     if not all(file.header.alpha_in_doubt for file in files):
         return False
-    lasts = (file.stored()[..., -1] for file in files[:: -(-len(files) // _ALPHA_SAMPLES)])
-    counts = [(np.count_nonzero(last), np.count_nonzero(last == full_scale(last.dtype))) for last in lasts]
-    return any(shown > 2 * solid for shown, solid in counts) or not np.any(counts)
+    sample = files[:: ceil(len(files) / _ALPHA_SAMPLES)]
+    return alpha_holds_data(file.stored()[..., -1] for file in sample)
 
 
 def _check_alike(files: list[ImageFile]) -> None:
@@ -149,7 +165,9 @@ def _check_alike(files: list[ImageFile]) -> None:
     by_depth: dict[str, list[str]] = {}
     for file in files:
         bands, dtype = file.size[2], file.header.dtype
-        by_bands.setdefault("grey or colour pixels" if bands in (1, 3) else f"{bands} bands", []).append(file.path)
+        by_bands.setdefault("grey or colour pixels" if bands in GREY_OR_COLOUR else f"{bands} bands", []).append(
+            file.path
+        )
         depth = "floating-point" if dtype.kind == "f" else f"{8 * dtype.itemsize}-bit"
         by_depth.setdefault(f"{depth} values", []).append(file.path)
     for kinds in (by_bands, by_depth):

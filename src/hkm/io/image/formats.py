@@ -9,19 +9,22 @@ from typing import IO, Any, Protocol
 import imagecodecs
 import numpy as np
 import tifffile
-from PIL import Image, ImageMode
+from PIL import Image
 
-from hkm.data.bands import bands_come_first
+from hkm.data.bands import size_fault
+from hkm.data.channels import ChannelAxis
+from hkm.data.pictures import ORIENTATION_TAG, Picture, orientation_of
+from hkm.io.image.complaints import complain
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 
-MAX_PIXELS = 250_000_000
-MAX_BANDS = 1024
 MAX_VALUES = 1_000_000_000
 
 _PILLOW_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "PPM", "AVIF", "TIFF")
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_ORIENTATION, _GDAL_NODATA = 274, 42113
+_GDAL_NODATA = 42113
+_PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25  # places in the file
+_PNG_COLOUR, _PNG_ALPHA = 2, 4  # bits of the colour type
 _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _PREMULTIPLIED, _STRAIGHT = 1, 2
 
@@ -48,11 +51,11 @@ class Decoder(Protocol):
 
 
 @contextmanager
-def opened(path: str, channels_first: bool | None) -> Iterator[Decoder]:
+def opened(path: str, axis: ChannelAxis) -> Iterator[Decoder]:
     """Yield the file's decoder. Whatever goes wrong with it, in the block too, is an error that names the file."""
     try:
         with open(path, "rb") as file:
-            yield _decoder(file, channels_first)
+            yield _decoder(file, axis)
     except MemoryError:
         raise
     except InputError as error:
@@ -63,15 +66,16 @@ def opened(path: str, channels_first: bool | None) -> Iterator[Decoder]:
         raise InputError(f"{path} is damaged or cut short ({str(error)[:100]}). Replace or remove it.") from None
 
 
-def _decoder(file: IO[bytes], channels_first: bool | None) -> Decoder:
+def _decoder(file: IO[bytes], axis: ChannelAxis) -> Decoder:
     start = file.read(32)
     file.seek(0)
     if start.startswith(b"\x93NUMPY"):
-        return _Array(file, channels_first)
+        return _Array(file, axis)
     if start.startswith(_TIFF_MARKS):
-        tiff = tifffile.TiffFile(file)
+        # OME, Micro-Manager and NDTiff metadata name sibling files, whose planes tifffile would add to these.
+        tiff = tifffile.TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False)
         if tiff.pages.first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
-            return _Tiff(tiff, channels_first)
+            return _Tiff(tiff, axis)
         file.seek(0)
     Image.init()
     for name in _PILLOW_FORMATS:
@@ -80,27 +84,18 @@ def _decoder(file: IO[bytes], channels_first: bool | None) -> Decoder:
         if factory and accepts and accepts(start) is True:
             image = factory(file, "")
             _check_size((image.height, image.width, 1))
-            return _DeepPng(image, file) if name == "PNG" and start[24] == 16 else _Picture(image)
+            return _DeepPng(image, file) if name == "PNG" and start[_PNG_DEPTH_AT] == 16 else _Picture(image)
     if start[4:11] in (b"ftyphei", b"ftypmif"):
         raise InputError("is a HEIC photo, whatever its name, and hkm does not read those. Convert it to JPEG.")
     raise InputError(f"{'is damaged, or not an image that hkm reads' if start else 'is empty'}. Replace or remove it.")
 
 
 def _check_size(shape: tuple[int, int, int]) -> tuple[int, int, int]:
-    height, width, bands = shape
-    if not prod(shape):
-        raise InputError("has no pixels.")
-    if height * width > MAX_PIXELS:
-        raise InputError(f"has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}. Cut it into tiles.")
-    if bands > MAX_BANDS:
-        raise InputError(f"has {bands:,} bands, and the limit is {MAX_BANDS:,}.")
+    if fault := size_fault(*shape):
+        raise InputError(fault)
     if prod(shape) > MAX_VALUES:
         raise InputError(f"has {prod(shape):,} values, and the limit is {MAX_VALUES:,}. Cut it into tiles.")
     return shape
-
-
-def _orientation(tag: Any) -> int:
-    return int(tag) if tag in range(1, 9) else 1
 
 
 def _nodata(tag: str | None) -> float | None:
@@ -109,43 +104,35 @@ def _nodata(tag: str | None) -> float | None:
     return None
 
 
-def _exif_orientation(image: Image.Image) -> int:
-    if image.format != "TIFF":  # Pillow turns a TIFF by itself
-        with suppress(SyntaxError, ValueError, OSError):  # viewers show a picture whose EXIF is damaged
-            return _orientation(Image.Image.getexif(image).get(_ORIENTATION))  # PNG's own method decodes the pixels
-    return 1
+def _exif_orientation(picture: Picture) -> int:
+    orientation = picture.orientation()
+    if orientation is None:  # viewers show such a picture all the same
+        complain("Corrupt EXIF data.")
+    return orientation or 1
 
 
 class _Picture:
     """Everything of 8 bits, and whatever needs its colours converted."""
 
     def __init__(self, image: Image.Image) -> None:
-        self.image, alpha = image, image.has_transparency_data
-        if image.mode in ("P", "PA"):
-            grey = not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
-        else:
-            grey = Image.getmodebase(image.mode) == "L"
-        deep = image.mode[0] in "IF"
-        self.mode = image.mode if deep else ("L" if grey else "RGB") + "A" * alpha
-        described = ImageMode.getmode(self.mode)
-        shape = (image.height, image.width, len(described.bands))
-        self.header = Header(shape, np.dtype(described.typestr), _exif_orientation(image), alpha)
+        self.picture = picture = Picture(image)
+        self.header = Header(picture.shape, picture.dtype, _exif_orientation(picture), picture.alpha)
 
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
         if at_least is not None:
-            self.image.draft(None, at_least[::-1])
-        return np.atleast_3d(np.asarray(self.image if self.image.mode == self.mode else self.image.convert(self.mode)))
+            self.picture.image.draft(None, at_least[::-1])
+        return self.picture.stored()
 
 
 class _DeepPng:
     """A PNG of 16 bits, which Pillow would cut to 8 unless it is plain grey."""
 
     def __init__(self, image: Image.Image, file: IO[bytes]) -> None:
-        file.seek(25)
+        file.seek(_PNG_COLOUR_TYPE_AT)
         colour_type = file.read(1)[0]
-        alpha = bool(colour_type & 4)
-        self.file, shape = file, (image.height, image.width, (3 if colour_type & 2 else 1) + alpha)
-        self.header = Header(shape, np.dtype(np.uint16), _exif_orientation(image), alpha)
+        alpha = bool(colour_type & _PNG_ALPHA)
+        self.file, shape = file, (image.height, image.width, (3 if colour_type & _PNG_COLOUR else 1) + alpha)
+        self.header = Header(shape, np.dtype(np.uint16), _exif_orientation(Picture(image)), alpha)
 
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
         self.file.seek(0)
@@ -155,14 +142,13 @@ class _DeepPng:
 class _Tiff:
     """Measurements of any type, whose bands are a pixel's samples, planes or pages."""
 
-    def __init__(self, tiff: Any, channels_first: bool | None) -> None:
+    def __init__(self, tiff: Any, axis: ChannelAxis) -> None:
         main = max(tiff.series, key=lambda series: series.size)
         self.parts = [part for part in tiff.series if (part.shape, part.dtype) == (main.shape, main.dtype)]
         self.page = page = main.keyframe
-        if max(np.add(page.dataoffsets, page.databytecounts)) > tiff.filehandle.size:
-            raise EOFError("its pixels run past the end of the file")
-        sides = [(axis, side) for axis, side in zip("I" + main.axes, (len(self.parts), *main.shape)) if side > 1]
-        others = [axis for axis, _ in sides if axis not in "YX"]
+        _check_whole(tiff, main)
+        sides = [(name, side) for name, side in zip("I" + main.axes, (len(self.parts), *main.shape)) if side > 1]
+        others = [name for name, _ in sides if name not in "YX"]
         if len(others) > 1:
             raise InputError(f"is a stack of images, of shape {tuple(side for _, side in sides)}. Save one per file.")
         height, width, bands = page.imagelength, page.imagewidth, len(self.parts) * main.size
@@ -170,16 +156,14 @@ class _Tiff:
         self.first = bool(others) and sides[0][0] == others[0]
         self.stored = (bands, height, width) if self.first else (height, width, bands)
         if others == ["Q"]:  # an array saved as it was, whose axes the file does not name
-            self.first = bands_come_first(self.stored) if channels_first is None else channels_first
-        elif others == ["I"] and channels_first is not None:  # plain pages: bands, or the rows of such an array
-            self.first = channels_first
-        elif others == ["I"]:
-            self.first = not bands == height > width
+            self.first = axis.comes_first(self.stored)
+        elif others == ["I"]:  # plain pages
+            self.first = axis.is_along_pages(bands, height, width)
         alpha = page.extrasamples[-1:] in ((_PREMULTIPLIED,), (_STRAIGHT,)) and bands in (2, 4)
         self.header = Header(
             _bands_last_shape(self.stored, self.first),
             _pixel_type(main.dtype),
-            _orientation(page.tags.valueof(_ORIENTATION)),
+            orientation_of(page.tags.valueof(ORIENTATION_TAG)),
             alpha,
             premultiplied=alpha and page.extrasamples[-1] == _PREMULTIPLIED,
             alpha_in_doubt=alpha,
@@ -194,14 +178,29 @@ class _Tiff:
         return pixels
 
 
+def _check_whole(tiff: Any, series: Any) -> None:
+    """tifffile reads the pages that it finds, and fills in zeros for those that the metadata promises."""
+    page, file = series.keyframe, tiff.filehandle
+    if max(np.add(page.dataoffsets, page.databytecounts)) > file.size:
+        raise EOFError("its pixels run past the end of the file")
+    if series.kind == "ome" and any(each is None for each in series):
+        raise EOFError("it lacks planes that its metadata lists")
+    if series.dataoffset is not None and len(series) > 1:  # one block of pixels, whose length the metadata gives
+        return
+    file.seek(tiff.pages.next_page_offset)
+    link = file.read(tiff.tiff.offsetsize)
+    if any(link) or len(link) < tiff.tiff.offsetsize:  # the last page links to nothing
+        complain("It ends before its last page, so bands may be missing.")
+
+
 class _Array:
     """One image as a .npy file."""
 
-    def __init__(self, file: IO[bytes], channels_first: bool | None) -> None:
+    def __init__(self, file: IO[bytes], axis: ChannelAxis) -> None:
         self.array = array = np.load(file.name, mmap_mode="r")
         if array.ndim not in (2, 3):
             raise InputError(f"has shape {array.shape}, which is not one image. For a signal pass --kind series.")
-        self.first = array.ndim == 3 and (bands_come_first(array.shape) if channels_first is None else channels_first)
+        self.first = array.ndim == 3 and axis.comes_first(array.shape)
         self.header = Header(_bands_last_shape(np.atleast_3d(array).shape, self.first), _pixel_type(array.dtype))
 
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:

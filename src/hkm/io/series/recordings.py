@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hkm.data.names import find_columns, listed, name_key
-from hkm.io.arrays import load_array
+from hkm.io.array_files import load_array
 from hkm.io.data import Request, counted, row_numbers
 from hkm.io.series.clocks import check_spacing, clock_columns, runs_backwards
 from hkm.io.series.sound import SOUND_SUFFIXES, read_sounds
@@ -50,7 +50,7 @@ def from_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarra
     """The channels among the columns of `frame`: by name where both this file and the first have a header."""
     wanted, channels = request.reading.columns, request.reading.channels
     numbers = [name for name in frame.columns if table.format.kinds.get(name, "number") == "number"]
-    if not table.format.header and _along_lines(len(frame), len(numbers), request):
+    if not table.format.header and request.channel_axis.is_along_lines(len(frame), len(numbers)):
         if len(frame) > 1:
             request.notes.append("Took each line to be a channel; --channels-last says otherwise.")
             request.settle(columns=tuple(row_numbers(range(len(frame)))))
@@ -72,17 +72,6 @@ def from_table(table: Table, frame: pd.DataFrame, request: Request) -> np.ndarra
     return _counted(frame[chosen].to_numpy(np.float64), table.path, request)
 
 
-def _along_lines(lines: int, columns: int, request: Request) -> bool:
-    """Whether a table with no header has a line for each channel."""
-    if lines == 1:
-        return columns not in (1, request.reading.channels)
-    return (
-        columns > 4 * lines
-        and request.reading.channels in (None, lines)
-        and request.reading.channels_first is not False
-    )
-
-
 def _format(request: Request) -> TableFormat | None:
     """Known channels hold numbers, so that a stray word is refused with its line."""
     named = [name for name in request.reading.columns if not name.isdecimal()]
@@ -93,8 +82,9 @@ def _from_array(path: str, request: Request) -> np.ndarray:
     array = load_array(path)
     if array.dtype.kind not in "biuf" or array.ndim not in (1, 2) or not array.size:
         raise InputError(f"{path} has shape {array.shape} and type {array.dtype}, which is not one recording.")
-    first = request.reading.channels_first
-    if array.ndim == 2 and (len(array) < array.shape[1] if first is None else first):
+    if array.ndim == 2 and request.channel_axis.comes_first(array.shape):
+        if request.channel_axis.is_in_doubt(array.shape):
+            request.notes.append(f"Took the channels to come first in {path}; --channels-last says otherwise.")
         array = array.T
     return _counted(np.array(array, np.result_type(array, np.float32)).reshape(len(array), -1), path, request)
 

@@ -24,11 +24,11 @@ def read_ts(path: Path, request: Request) -> Data:
     if "@data" not in tags or not rows:
         raise InputError(f"{path} is not a .ts file of series: it needs a line '@data', and series below it.")
     said = {tag for tag, words in tags.items() if words and words[0].lower() == "true"}
-    classes, amounts, stamped = (tag in said for tag in ("@classlabel", "@targetlabel", "@timestamps"))
+    classes, regression, stamped = (tag in said for tag in ("@classlabel", "@targetlabel", "@timestamps"))
     series, labels = [], []
     for number, line in rows:
         fields = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
-        if classes or amounts:
+        if classes or regression:
             labels.append(fields.pop().strip())
             if not fields or not labels[-1] or "," in labels[-1] or (labels[-1] == "?" and request.labels):
                 raise InputError(f"{path}, line {number}: a colon and a label must follow the samples.")
