@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 import typer
 
-from hkm.runtime.errors import InputError
+from hkm.runtime.atomic import STANDARD_OUTPUT, naming
+from hkm.runtime.errors import InputError, printable
 from hkm.runtime.resources import resources
 
 MISTAKE, FAILURE, INTERRUPTED, PIPE_CLOSED = 2, 1, 130, 141
@@ -34,11 +35,6 @@ def working(
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
-
-
-def printable(text: object) -> str:
-    """One line in which users' text cannot steer the terminal."""
-    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
 
 
 def print_facts(facts: Mapping[str, object]) -> None:
@@ -79,14 +75,15 @@ def plain_messages() -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: say(f"Warning: {message}")
             yield
-        sys.stdout.flush()
+        with naming(STANDARD_OUTPUT):
+            sys.stdout.flush()
     except InputError as error:
         _stop(f"Error: {error}", MISTAKE)
     except BrokenPipeError:
         _drop_output()
         raise typer.Exit(PIPE_CLOSED) from None
     except OSError as error:
-        if error.filename is None:
+        if error.filename in (None, STANDARD_OUTPUT):
             _drop_output()
         _stop(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.", MISTAKE)
     except MemoryError:

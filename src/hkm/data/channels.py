@@ -147,3 +147,6 @@ class _Ordered(np.ndarray):
 class _OrderedOnDisk(OnDisk):
     def __getitem__(self, rows: Any) -> np.ndarray:
         return super().__getitem__(rows).view(_Ordered)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return marked_as_ordered, (OnDisk(self.array, self.axes),)

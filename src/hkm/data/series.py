@@ -11,6 +11,7 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.on_disk import OnDisk
 from hkm.runtime.tiles import spans
 
+_LARGEST_SAMPLE = 1e300  # leaves float64 room for the sum of a long series
 _BLOCK = 1 << 16  # numbers converted at a time
 
 
@@ -50,9 +51,11 @@ class Series:
         for span in spans(len(rows), 1 if isinstance(items, list) else max(1, _BLOCK // items[0].size)):
             taken = items[rows[span.start]][None] if isinstance(items, list) else items[rows[span]]
             block = np.array(taken, np.float64, order="C")
-            if (infinite := np.isinf(block)).any():
-                row = rows[span][infinite.any(axis=(1, 2)).argmax()]
-                raise InputError(f"Series {row} holds infinity. Write NaN for a sample that is missing.")
+            if (extreme := np.abs(block) > _LARGEST_SAMPLE).any():
+                row = rows[span][extreme.any(axis=(1, 2)).argmax()]
+                raise InputError(
+                    f"Series {row} holds infinity, or a number beyond 1e300. Write NaN for a sample that is missing."
+                )
             yield block
 
 
@@ -62,7 +65,7 @@ def _numbers(given: Any, name: str) -> np.ndarray:
         array = np.where(given.mask, np.nan, array) if isinstance(given, np.ma.MaskedArray) else array
         if array.dtype.kind in "biufO":
             return array.astype(np.float64) if array.dtype == object else array
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pass
     raise InputError(f"{name} must hold real numbers only, with NaN for gaps. Drop any labels, names and dates.")
 

@@ -116,6 +116,7 @@ class Request:
     part: str | None
     window: int | str | None
     hop: int | str | None
+    paths: tuple[Path, ...] = ()
     notes: list[str] = field(default_factory=list)
 
     @property

@@ -143,6 +143,7 @@ def read(
         part=None if part is None else check_choice("part", part, ("train", "val", "test")),
         window=window,
         hop=hop,
+        paths=tuple(paths),
     )
     if not request.fitted:  # an earlier model's names give way to those that the caller gives
         request.reading = replace(

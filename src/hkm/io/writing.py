@@ -11,7 +11,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from hkm.runtime.atomic import replacing
+from hkm.runtime.atomic import STANDARD_OUTPUT, naming, replacing
+from hkm.runtime.errors import printable
 
 _FORMULA = re.compile(r"\s*[=+\-@].", re.DOTALL)
 _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -20,7 +21,8 @@ _NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 def write_csv(path: str | os.PathLike[str] | None, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write UTF-8 to `path`, whole or not at all, or to standard output if it is None."""
     if path is None:
-        _write(sys.stdout, header, rows)
+        with naming(STANDARD_OUTPUT):
+            _write(sys.stdout, header, rows)
         return
     with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
         _write(file, header, rows)
@@ -45,8 +47,14 @@ def write_rows(
 
 def _write(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_inert, header))
-    writer.writerows(map(_inert, row) for row in rows)
+    safe = _for_terminal if file.isatty() else _inert
+    writer.writerow(map(safe, header))
+    writer.writerows(map(safe, row) for row in rows)
+
+
+def _for_terminal(cell: object) -> object:
+    """A file or a pipe gets the text as it is, but a terminal would obey its control characters."""
+    return _inert(printable(cell)) if isinstance(cell, str) else cell
 
 
 def _inert(cell: object) -> object:

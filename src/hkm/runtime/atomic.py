@@ -9,6 +9,21 @@ from pathlib import Path
 
 from hkm.runtime.errors import InputError
 
+STANDARD_OUTPUT = "standard output"
+
+
+@contextmanager
+def naming(name: str | os.PathLike[str], draft: Path | None = None) -> Iterator[None]:
+    """Give `name` to a system error that names no file, as from a full disk, or only the `draft` of that file."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None and str(error.filename) != str(draft):
+            raise
+        if error.errno is None:
+            raise OSError(f"Cannot write {name}: {error}") from error
+        raise OSError(error.errno, error.strerror, os.fspath(name)) from None
+
 
 def check_writable(path: str | os.PathLike[str]) -> None:
     """Refuse, before any work is done, a path that `replacing` could not write."""
@@ -21,16 +36,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write. It takes the name `path` only when the block ends without an error."""
     draft = _new_draft(Path(path))
     if draft is None:
-        yield Path(path)
+        with naming(path):
+            yield Path(path)
         return
     target = Path(path).resolve()
     try:
-        yield draft
-        with draft.open("r+b") as written:
-            os.fsync(written.fileno())
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        with naming(path, draft):
+            yield draft
+            with draft.open("r+b") as written:
+                os.fsync(written.fileno())
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 

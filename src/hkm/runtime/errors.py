@@ -10,6 +10,15 @@ from typing import Any
 class InputError(ValueError):
     """An argument or a file that hkm cannot use. The message names the cause and a way forward."""
 
+    def __str__(self) -> str:
+        """A message holds names from the data, and a traceback prints it as it is."""
+        return "\n".join(map(printable, super().__str__().split("\n")))
+
+
+def printable(text: object) -> str:
+    """One line in which users' text cannot steer the terminal."""
+    return "".join(c if c.isprintable() else " " if c.isspace() else ascii(c)[1:-1] for c in str(text))
+
 
 def suggest(word: object, known: Iterable[object]) -> str:
     """Return " Did you mean 'x'?" for the near matches of `word`, or "" when there are none."""

@@ -1,12 +1,15 @@
 """Images as users give them, to one size and one scale."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from hkm.auto.image.ranges import Range, fit_range
+from hkm.auto.image.ranges import Range, empty_band, fit_range, probes
+from hkm.data.bands import GREY_OR_COLOUR
 from hkm.data.images import Images
 from hkm.features.steps import pool_linearly
 from hkm.runtime.codec import stored
@@ -14,7 +17,14 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import map_tiles, spans
 
-_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # ITU-R BT.601, as Pillow makes grey
+_IMAGES_PER_TILE = 8  # few, since each has a matrix of bands by bands
+_ROUNDING = 1e-12  # of a band's mean: a deviation below it is only rounding
+_SMALLEST = 1e-30  # deviation whose inverse float32 holds with room to spare
+_MOST_DEVIATIONS = 1e9  # from the training mean; the network's sums of squares must fit float32
+_FAR_DEVIATIONS = 30  # from the training mean, all over a band, show another scale
+_SELDOM_ZERO = 1.5  # deviations: a band with a mean above it was 0 in under a third of its pixels (Cantelli's bound)
+_ASSUMED_SPREAD = 10  # times below a band's overall deviation, where that within an image was not stored
 
 
 @stored
@@ -34,58 +44,124 @@ class ImageIntake:
     def __call__(self, images: Images, *, training: bool = False) -> Source:
         """The network's inputs, each made when it is asked for."""
         bands, counts = len(self.offset), images.sizes[:, 2]
-        wrong = (counts != bands) & ~(np.isin(counts, (1, 3)) & (bands in (1, 3)))
+        wrong = (counts != bands) & ~(np.isin(counts, GREY_OR_COLOUR) & (bands in GREY_OR_COLOUR))
         if wrong.any():
             row = int(wrong.argmax())
             hint = "" if images.files else " A batch is (n, height, width, bands); wrap a single image in a list."
             raise InputError(f"{images.name(row)} has {counts[row]} bands, but the model takes {bands}.{hint}")
-        if not training and getattr(images.X, "ndim", 0) == 3:
+        if not training and images.stacked and images.X.ndim == 3:
             count, height, width = images.X.shape
-            if (width <= 4 and height / width > 2 * self.size[0] / self.size[1]) or count == bands == 3:
+            rows_of_pixels = width <= 4 and height / width > 2 * self.size[0] / self.size[1]
+            if rows_of_pixels or count == bands == 3:
                 raise InputError(
                     f"X has shape {images.X.shape}, which looks like a single image. Wrap it in a list; "
                     "if these are grey images, pass list(X)."
                 )
-        return Mapped(partial(self._prepare, images, training), np.arange(len(images)), self.shape)
+        return Mapped(partial(self._prepare, images, training, _Warner()), np.arange(len(images)), self.shape)
 
-    def _prepare(self, images: Images, training: bool, rows: np.ndarray) -> np.ndarray:
+    def _prepare(self, images: Images, training: bool, warner: "_Warner", rows: np.ndarray) -> np.ndarray:
         batch, done = np.empty((len(rows), *self.shape), np.float32), 0
         for block in images.blocks(rows, self.size):
             if not training or block.pixels.dtype.name not in self.range.dtypes:
                 for row, image, low, high in zip(*block):
-                    self.range.check(images.name(row), image, low, high)
+                    warner.warn(self.range.check(images.name(row), image, low, high))
             sized, place = _sized(block.pixels, self.size, self.offset), batch[done : done + len(block.rows)]
-            np.matmul(sized.reshape(-1, len(self.offset)), self.mixing, out=place.reshape(-1, self.shape[2]))
+            with np.errstate(over="ignore", invalid="ignore"):
+                np.matmul(sized.reshape(-1, len(self.offset)), self.mixing, out=place.reshape(-1, self.shape[2]))
+            if not training:
+                warner.warn(self._odd_band(images, block.rows, sized, place))
             done += len(block.rows)
         return batch
+
+    def _odd_band(self, images: Images, rows: np.ndarray, sized: np.ndarray, standard: np.ndarray) -> str | None:
+        """A warning about one band, which the range of a whole image does not show."""
+        if not max(-standard.min(), standard.max()) < _MOST_DEVIATIONS:
+            name = images.name(rows[np.argmin((np.abs(standard) < _MOST_DEVIATIONS).all(axis=(1, 2, 3)))])
+            raise InputError(
+                f"{name} has pixels that are a billion deviations from the training images'. Check its scale."
+            )
+        if len(self.offset) == 1:
+            return None
+        if found := empty_band(sized, self._least_deviations()):
+            return (
+                f"Predictions may be wrong: band {found[1]} (counting from 0) of {images.name(rows[found[0]])} is "
+                "empty, or on a far smaller scale than in training."
+            )
+        far = (np.abs(probes(standard)) > _FAR_DEVIATIONS).all(axis=1)
+        if far.any():
+            row, band = np.argwhere(far)[0]
+            which = f"band {band} (counting from 0)" if self.shape[2] == len(self.offset) else "a band"
+            return (
+                f"Predictions may be wrong: {which} of {images.name(rows[row])} is on another scale than in training."
+            )
+        return None
+
+    def _least_deviations(self) -> np.ndarray:
+        """Each band's, within a training image; 0 where a band may have been empty."""
+        if self.range.least_deviations is not None:
+            return self.range.least_deviations
+        if self.shape[2] != len(self.offset):
+            return np.zeros(len(self.offset))
+        deviations = 1 / self.mixing.diagonal()
+        return np.where(self.offset > _SELDOM_ZERO * deviations, deviations / _ASSUMED_SPREAD, 0)
+
+
+class _Warner:
+    """Gives one warning for a batch, about the first odd image, from whichever thread finds it."""
+
+    def __init__(self) -> None:
+        self.said: dict[str, str] = {}
+
+    def warn(self, message: str | None) -> None:
+        if message is not None and self.said.setdefault("first", message) is message:
+            warnings.warn(message, stacklevel=2)
+
+
+class _Measures(NamedTuple):
+    """Of one image, at the network's size."""
+
+    dtype: str
+    low: float
+    peak: float
+    mean: np.ndarray  # (bands,)
+    scatter: np.ndarray  # (bands, bands), about that mean
+
+
+def _measures(images: Images, rows: np.ndarray, size: tuple[int, int], bands: int) -> Iterator[_Measures]:
+    for block in images.blocks(rows, size):
+        for image, low, high in zip(block.pixels, block.lows, block.highs):
+            origin = np.broadcast_to(image[0, 0], bands).astype(np.float64)
+            pixels = _sized(image[None], size, origin).reshape(-1, bands).astype(np.float64)
+            mean = pixels.mean(axis=0)
+            pixels -= mean
+            yield _Measures(image.dtype.name, low, max(-low, high), origin + mean, pixels.T @ pixels)
 
 
 def fit_intake(images: Images, rows: np.ndarray, size: tuple[int, int], most_bands: int) -> ImageIntake:
     """Standardise each band as the images at `rows` have it. More than `most_bands` become principal components."""
-    bands = images.common_bands()
+    bands, pixels = images.common_bands(), size[0] * size[1]
 
-    def measure(span: slice) -> list[tuple[Any, ...]]:
-        found = []
-        for _, image, low, high in (each for block in images.blocks(rows[span], size) for each in zip(*block)):
-            origin = np.broadcast_to(image[0, 0], bands).astype(np.float64)
-            pixels = _sized(image[None], size, origin).reshape(-1, bands).astype(np.float64)
-            mean = pixels.mean(axis=0)
-            found.append((image.dtype.name, low, max(-low, high), origin + mean, (pixels - mean).T @ (pixels - mean)))
-        return found
+    def measure(span: slice) -> list[_Measures]:
+        return list(_measures(images, rows[span], size, bands))
 
-    dtypes, lows, peaks, means, scatter = [], [], [], [], np.zeros((bands, bands))
-    for found in map_tiles(measure, spans(len(rows), 8), label="Reading images"):
-        for dtype, low, peak, mean, own_scatter in found:
-            dtypes.append(dtype), lows.append(low), peaks.append(peak), means.append(mean)  # type: ignore[func-returns-value]
-            scatter += own_scatter
-    offset = np.mean(means, axis=0)
-    covariance = scatter / (len(rows) * size[0] * size[1]) + (means - offset).T @ (means - offset) / len(rows)
+    scatter, summaries = np.zeros((bands, bands)), []
+    for tile in map_tiles(measure, spans(len(rows), _IMAGES_PER_TILE), label="Reading images"):
+        for each in tile:
+            scatter += each.scatter
+            summaries.append((each.dtype, each.low, each.peak, each.mean, np.sqrt(each.scatter.diagonal() / pixels)))
+    dtypes, lows, peaks, means, within = map(np.array, zip(*summaries))
+    offset = means.mean(axis=0)
+    covariance = scatter / (len(rows) * pixels) + (means - offset).T @ (means - offset) / len(rows)
     deviation = np.sqrt(covariance.diagonal())
-    deviation = np.where(deviation > 1e-12 * np.abs(offset), deviation, deviation.max() or 1.0)
+    deviation = np.where(deviation > _ROUNDING * np.abs(offset), deviation, deviation.max() or 1.0)
+    if deviation.min() < _SMALLEST or 0 < peaks.max() < _SMALLEST:
+        raise InputError("The images have a band that varies by less than 1e-30. Multiply it up to a usual range.")
     mixing = np.diag(1 / deviation)
     if bands > most_bands:
         mixing = mixing @ np.linalg.eigh(mixing @ covariance @ mixing)[1][:, -most_bands:]
-    seen = fit_range(lambda at: images.name(rows[at]), np.array(dtypes), min(lows), np.array(peaks))
+    seen = fit_range(lambda at: images.name(rows[at]), dtypes, float(lows.min()), peaks)
+    shown = within[within.any(axis=1)]
+    seen = replace(seen, least_deviations=shown.min(axis=0) if len(shown) else np.zeros(bands))
     return ImageIntake(size, offset, mixing.astype(np.float32), seen)
 
 

@@ -1,10 +1,12 @@
 """Series as people have them, and what is done to them before the network: gaps filled, levels and scales removed."""
 
 from dataclasses import dataclass, replace
+from math import ceil
 from typing import Any
 
 import numpy as np
 
+from hkm.auto.series.ranges import SeriesRange
 from hkm.data.series import Series
 from hkm.layers import Group
 from hkm.runtime.blas import blas_threads
@@ -15,7 +17,9 @@ MOST_CHANNELS = 64  # more are reduced to this many principal components
 LEAST_LENGTH = 3
 
 _LARGEST = 1e9  # deviations; samples are clipped there, so that no sum overflows float32
-_MIXING_ROWS = 2000
+_MIXING_ROWS = 2000  # samples from which the principal components are found
+_ROUNDING = 1e-13  # of a level: a deviation below it is only the rounding of float64
+_CHECKED_SERIES = 64  # of a batch, evenly spaced, are compared with the training range
 
 Batch = np.ndarray | list[np.ndarray]
 
@@ -26,7 +30,7 @@ class SeriesIntake:
     """Each channel becomes (x - offset) / scale; with no `offset`, each series loses its own mean.
 
     `length` is the usual one, `cyclic` says that a series' end joins its start, and `mixing` (channels, components)
-    reduces very many channels.
+    reduces very many channels. `range` is that of the training series, if it was stored.
     """
 
     length: int
@@ -34,6 +38,7 @@ class SeriesIntake:
     scale: np.ndarray
     mixing: np.ndarray | None = None
     cyclic: bool = False
+    range: SeriesRange | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -47,6 +52,21 @@ class SeriesIntake:
         if group.name is None:  # it may mix the channels and change a series' mean
             offset, scale = np.zeros_like(scale), np.full_like(scale, scale.mean())
         return replace(self, offset=offset, scale=scale, cyclic="shifts" in group.factors)
+
+    def checked(self, series: Series) -> "Inputs":
+        """New series as the network sees them, with a warning if they are plainly unlike the training series."""
+        inputs = Inputs(series, self)
+        rows = np.linspace(0, len(series) - 1, min(len(series), _CHECKED_SERIES)).astype(int)
+        levels, deviations, _ = _measured(series, rows)
+        seen = self.range or SeriesRange.around(self.scale, self.offset)
+        seen.check(levels, deviations, uses_levels=self.offset is not None)
+        return inputs
+
+    def reused(self, series: Series, rows: np.ndarray) -> "SeriesIntake":
+        """The same intake for a new head, which learns from `series` and so takes their range, from `rows`."""
+        self.checked(series)
+        levels, deviations, _ = _measured(series, rows)
+        return replace(self, range=SeriesRange.of(levels, deviations))
 
     def __call__(self, block: np.ndarray) -> Batch:
         """Float64 series (count, length, channels), which are overwritten, as the network sees them."""
@@ -123,19 +143,26 @@ def _filled(item: np.ndarray, gaps: np.ndarray, cyclic: bool) -> np.ndarray:
 
 def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     """The intake for these rows, and how far their levels differ, in deviations, in the channel where that is most."""
-    levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows))))
+    levels, deviations, lengths = _measured(series, rows)
     if not len(lengths):
         raise InputError("The series hold nothing but NaN.")
     offset = _medians(levels, ~np.isnan(levels))
-    within = _medians(deviations, deviations > 1e-13 * np.abs(levels))
+    within = _medians(deviations, deviations > 0)
     between = _means(np.abs(levels - offset))
-    scale = np.where(within > 0, within, np.where(between > 1e-13 * np.abs(offset), between, 1.0))
+    scale = np.where(within > 0, within, np.where(between > _ROUNDING * np.abs(offset), between, 1.0))
     if np.all(np.abs(_means(levels)) < (within + between) / 2):  # near enough, and it keeps negation a symmetry
         offset = np.zeros_like(offset)
-    intake = SeriesIntake(max(LEAST_LENGTH, int(np.median(lengths))), offset, scale)
+    length = max(LEAST_LENGTH, int(np.median(lengths)))
+    intake = SeriesIntake(length, offset, scale, range=SeriesRange.of(levels, deviations))
     if series.channels > MOST_CHANNELS:
-        intake = SeriesIntake(intake.length, offset, scale, _components(series, rows, intake))
+        intake = replace(intake, mixing=_components(series, rows, intake))
     return intake, float(np.max(between / scale))
+
+
+def _measured(series: Series, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`_measures` of the series at `rows`, with a deviation of 0 where a channel is constant."""
+    levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows))))
+    return levels, np.where(deviations > _ROUNDING * np.abs(levels), deviations, 0), lengths
 
 
 def _measures(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -154,7 +181,7 @@ def _medians(values: np.ndarray, valid: np.ndarray) -> np.ndarray:
 
 
 def _components(series: Series, rows: np.ndarray, intake: SeriesIntake) -> np.ndarray:
-    each = -(-_MIXING_ROWS // len(rows))
+    each = ceil(_MIXING_ROWS / len(rows))
     items = (item for block in series.blocks(rows) for item in intake(block))
     samples = np.concatenate([item[np.linspace(0, len(item) - 1, each).astype(int)] for item in items])
     with blas_threads(1):

@@ -73,7 +73,8 @@ def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
         with stage("Choosing settings", 1):
             intake, network, choices, scores = _choose(series, task, settings, rng)
     else:
-        intake, network, choices, scores = like.intake, like.network, like.choices, {}
+        intake = like.intake.reused(series, sample_rows(task, _INTAKE_ROWS, settings.seed))
+        network, choices, scores = like.network, like.choices, {}
     inputs = Inputs(series, intake)
     if settings.network is not None:
         usual = Mapped(lambda batch: resampled(batch, intake.length), inputs, intake.shape)

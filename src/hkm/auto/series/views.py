@@ -34,7 +34,7 @@ class SeriesViews(SketchedModel):
     likeness = Likeness(_moves, _signatures, near=0.05)
 
     def inputs(self, X: Any) -> Inputs:
-        return Inputs(Series(X), self.intake)
+        return self.intake.checked(Series(X))
 
     def unscaled_sketches(self, X: Any) -> Source:
         size = (int(np.clip(self.intake.length, 2, _SKETCH_LENGTH)), 1)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from hkm.data.names import listed
+from hkm.data.names import listed, tidy
 from hkm.io.data import Data, Request, row_numbers
 from hkm.io.labels import class_positions
 from hkm.io.table.rows import decoded
@@ -29,7 +29,7 @@ def read_ts(path: Path, request: Request) -> Data:
     for number, line in rows:
         fields = (re.sub(r"\([^()]*,([^(),]*)\)", r"\1", line) if stamped else line).split(":")
         if classes or regression:
-            labels.append(fields.pop().strip())
+            labels.append(tidy(fields.pop()))
             if not fields or not labels[-1] or "," in labels[-1] or (labels[-1] == "?" and request.labels):
                 raise InputError(f"{path}, line {number}: a colon and a label must follow the samples.")
         series.append(_channels(fields, f"{path}, line {number}"))
@@ -38,8 +38,10 @@ def read_ts(path: Path, request: Request) -> Data:
                 f"{path}, line {number}: there are {series[-1].shape[1]} channels, but the first series has "
                 f"{series[0].shape[1]}. Is the file cut short?"
             )
+    if "@equallength" in said and rows[-1][1].count(",") < rows[0][1].count(","):
+        request.notes.append(f"The last series of {path} is shorter than its header says. Is the file cut short?")
     if classes and request.labels:
-        labels = _as_declared(labels, tags["@classlabel"][1:], path, request)
+        labels = _as_declared(labels, list(map(tidy, tags["@classlabel"][1:])), path, request)
     request.settle(kind="series", channels=series[0].shape[1], classify=classes if labels else None)
     return request.data(series, labels or None, row_numbers(range(len(series))), "row")
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,13 +26,25 @@ def finished_series(data: Data, request: Request) -> Data:
     if isinstance(X, OnDisk) and not window and request.reading.nodata is None:
         return replace(data, X=X)  # it stays on disk, and the recipe cuts off any padding
     X = _unpadded(_with_gaps(X, request.reading.nodata))
+    if not isinstance(X, np.memmap) and (infinite := _first(X, lambda series: np.isinf(series).any())) is not None:
+        request.notes.append(f"{_described(data, infinite, request)} holds infinity. Write NaN for a missing sample.")
     if not window:
-        for name, series in zip(data.names, X if isinstance(X, list) else ()):
-            if np.isnan(series[-1]).all():
-                raise InputError(f"The series of {data.named_by} {name} has no samples. Fill it in or remove it.")
+        empty = _first(X, lambda series: np.isnan(series[-1]).all()) if isinstance(X, list) else None
+        if empty is not None:
+            raise InputError(f"{_described(data, empty, request)} has no samples. Fill it in or remove it.")
         return replace(data, X=_stacked(X))
     request.reading = replace(request.reading, window=window, hop=hop or window)
     return _cut(replace(data, X=X), window, hop or window, request)
+
+
+def _first(X: Any, is_faulty: Callable[[np.ndarray], Any]) -> int | None:
+    return next((row for row, series in enumerate(X) if is_faulty(series)), None)
+
+
+def _described(data: Data, row: int, request: Request) -> str:
+    """A series by its own file, or by its row in the one file that holds them all."""
+    within = f" of {request.paths[0]}" if data.named_by != "file" and len(request.paths) == 1 else ""
+    return f"The series of {data.named_by} {data.names[row]}{within}"
 
 
 def window_length(request: Request) -> int | None:

@@ -1,7 +1,7 @@
 """The image recipes."""
 
 from hkm.schema.areas.common import NETWORK_MODEL
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 AREA = Area(
     "Images",
@@ -29,6 +29,7 @@ AREA = Area(
             lowest="The lowest value",
             peak="The largest magnitude",
             faint_peak="That of an image among the faintest",
+            least_deviations=Field("Each band's least standard deviation within an image, if known", default=None),
         ),
         Record(
             "BackboneModel",

@@ -66,6 +66,7 @@ DATA = Area(
             path="Its absolute path",
             header="Its `ImageHeader`",
             channels_first="Whether the file has the bands before the positions",
+            expected_bands=Field("The number of bands by which their axis is found, if known", default=None),
         ),
         Record(
             "ImageHeader",

@@ -1,7 +1,7 @@
 """The series recipe."""
 
 from hkm.schema.areas.common import NETWORK_MODEL
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 AREA = Area(
     "Series",
@@ -22,6 +22,15 @@ AREA = Area(
             scale="A divisor for each channel",
             mixing="A matrix that reduces very many channels, if any",
             cyclic="Whether a series' end joins its start",
+            range=Field("The `SeriesRange`, if it is known", default=None),
+        ),
+        Record(
+            "SeriesRange",
+            "What the training series were like, for each channel",
+            deviations="The least and the greatest standard deviation within a series that varies",
+            levels="The least and the greatest mean of a series",
+            filled="Whether every series had samples",
+            varying="Whether no series was constant",
         ),
     ),
 )

@@ -52,6 +52,24 @@ def test_a_bad_ts_line_is_named(tmp_path, last):
         read(tmp_path / "a.ts", TS.format("false", "classLabel true a") + f"1,2:3,4:a\n{last}\n")
 
 
+def test_ts_labels_have_their_accents_composed(tmp_path):
+    data = read(tmp_path / "a.ts", TS.format("false", "classLabel true e\u0301 b") + "1,2:e\u0301\n3,4:b\n5,6:\u00e9\n")
+    assert data.y.tolist() == ["\u00e9", "b", "\u00e9"]
+
+
+def test_an_unlabelled_ts_file_that_ends_early_is_named(tmp_path):
+    text = TS.format("false", "equalLength true") + "1,2,3:4,5,6\n1,2,3:4,5,6"
+    assert not read(tmp_path / "a.ts", text).notes
+    assert "a.ts is shorter" in read(tmp_path / "a.ts", text[:-2]).notes[0]
+
+
+def test_an_infinite_or_empty_series_is_named_with_its_file(tmp_path):
+    notes = read(tmp_path / "a.tsv", "1\t0.5\t1\t2\n2\t3\tinf\t4\n").notes
+    assert f"row 2 of {tmp_path / 'a.tsv'} holds infinity" in notes[-1]
+    with pytest.raises(hkm.InputError, match="row 2 of .*a.tsv has no samples"):
+        read(tmp_path / "a.tsv", "1\t0.5\t1\t2\n2\tNaN\tNaN\tNaN\n")
+
+
 def test_sound_shares_one_scale_rate_and_channel_count(tmp_path):
     for name, rate, depth, channels in [
         ("a/8.wav", 8000, "PCM_U8", 1),

@@ -1,4 +1,6 @@
-"""What the intake makes of arrays and of Pillow's images, and what it refuses."""
+"""What the intake makes of arrays, and what it refuses."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -67,30 +69,40 @@ def test_three_planes_are_one_colour_image_unless_listed():
     np.testing.assert_array_equal(taken(RGB, list(GREY[:3])), taken(RGB, GREY[:3, ..., None].repeat(3, axis=3)))
 
 
-@pytest.mark.parametrize(("shape", "flag"), [((13, 32, 32), True), ((100, 9, 9), True), ((16, 3, 16), False)])
-def test_channels_on_another_axis_are_named(shape, flag):
-    with pytest.raises(hkm.InputError, match=f"channels_first={flag}"):
-        Images(np.zeros((2, *shape)))
+@pytest.mark.parametrize("stored", [True, False])
+def test_a_band_that_is_now_empty_is_named(stored):
+    intake = fit_intake(Images(RGB), np.arange(6), (16, 16), 16)
+    if not stored:
+        intake = replace(intake, range=replace(intake.range, least_deviations=None))
+    new = RGB.copy()
+    new[2:, ..., 1] = 0
+    with pytest.warns(UserWarning, match="band 1 .* of Image 2 is empty") as said:
+        intake(Images(list(new)))[:]
+    assert len(said) == 1
 
 
-@pytest.mark.parametrize("form", [np.ma.array, list])
-def test_masked_pixels_are_refused(form):
-    with pytest.raises(hkm.InputError, match="masked pixels"):
-        Images(form(np.ma.masked_greater(RGB, 200)))
+def test_one_band_in_other_units_is_named():
+    train = RGB * np.array([1, 1000, 1.0])
+    with pytest.warns(UserWarning, match="band 2 .* of Image 0 is on another scale"):
+        taken(train, (train + 30) * np.array([1, 1, 100]))
+
+
+@pytest.mark.filterwarnings("error")
+def test_blank_images_and_bands_that_were_empty_in_training_are_ordinary():
+    red = RGB * np.array([1, 0, 0], np.uint8)
+    assert np.isfinite(taken(np.concatenate([RGB, red]), red)).all()
+    assert np.isfinite(taken(RGB, np.concatenate([0 * RGB, RGB | 255, RGB[..., ::-1]]))).all()
+
+
+@pytest.mark.parametrize("factor", [1e-25, 1e25])
+def test_extreme_pixels_give_the_same_inputs(factor):
+    np.testing.assert_allclose(taken(RGB * factor, RGB * factor), taken(RGB, RGB), atol=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("mode", "colours", "alpha"),
-    [
-        *((mode, RGB[0], GREY[1]) for mode in ("RGBA", "LA", "P", "1")),
-        ("RGBA", RGB[0] | 255, GREY[1]),
-        ("RGBA", RGB[0], 0 * GREY[1]),
-        ("RGBA", 0 * RGB[0], 0 * GREY[1]),
-    ],
+    ("train", "new"),
+    [(RGB * 1e-42, RGB), (RGB * 1e-300, RGB), (RGB * 1e40, RGB), (RGB * np.array([1, 1, 1e-25]), RGB * 1.0)],
 )
-def test_pillows_images_are_taken_as_their_files_are(tmp_path, mode, colours, alpha):
-    exif = Image.Exif()
-    exif[274] = 6
-    Image.fromarray(np.dstack([colours, alpha])).convert(mode).save(tmp_path / "a.png", exif=exif)
-    with Image.open(tmp_path / "a.png") as image:
-        np.testing.assert_allclose(taken(RGB, [image]), taken(RGB, hkm.read(tmp_path).X), atol=0.02)
+def test_pixels_that_float32_cannot_hold_are_refused(train, new):
+    with pytest.raises(hkm.InputError, match="1e-30|1e30|billion"):
+        taken(train, new)
