@@ -64,9 +64,9 @@ def test_an_unlabelled_ts_file_that_ends_early_is_named(tmp_path):
 
 
 def test_an_infinite_or_empty_series_is_named_with_its_file(tmp_path):
-    notes = read(tmp_path / "a.tsv", "1\t0.5\t1\t2\n2\t3\tinf\t4\n").notes
-    assert f"row 2 of {tmp_path / 'a.tsv'} holds infinity" in notes[-1]
-    with pytest.raises(hkm.InputError, match="row 2 of .*a.tsv has no samples"):
+    notes = read(tmp_path / "a.ts", TS.format("false", "classLabel false") + "1,2,3\n3,inf,4\n").notes
+    assert "a.ts: The series of row 2 holds infinity" in notes[-1]
+    with pytest.raises(hkm.InputError, match="a.tsv: The series of row 2 has no samples"):
         read(tmp_path / "a.tsv", "1\t0.5\t1\t2\n2\tNaN\tNaN\tNaN\n")
 
 

@@ -43,8 +43,8 @@ def _first(X: Any, is_faulty: Callable[[np.ndarray], Any]) -> int | None:
 
 def _described(data: Data, row: int, request: Request) -> str:
     """A series by its own file, or by its row in the one file that holds them all."""
-    within = f" of {request.paths[0]}" if data.named_by != "file" and len(request.paths) == 1 else ""
-    return f"The series of {data.named_by} {data.names[row]}{within}"
+    within = f"{request.paths[0]}: " if data.named_by != "file" and len(request.paths) == 1 else ""
+    return f"{within}The series of {data.named_by} {data.names[row]}"
 
 
 def window_length(request: Request) -> int | None:
