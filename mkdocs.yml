@@ -17,6 +17,7 @@ nav:
   - The parts:
       - Networks: networks.md
       - Exact kernels: kernels.md
+      - Infinite networks: infinite.md
       - Kernel machines: machines.md
       - Densities and neighbours: densities.md
       - PyTorch and backbones: torch.md

@@ -23,6 +23,7 @@ X, Y = load_iris(return_X_y=True, as_frame=True)
 IMAGES, DIGIT = load_digits().images[:90], load_digits().target[:90]
 ARGUMENTS = {
     "NetworkFeatures": {"network": hkm.Network([Dense(), Relu()]), "width": 8},
+    "InfiniteNetwork": {"network": hkm.Network([Dense(), Relu(), Dense()]), "noise": 0.01},
     "HVQ": {"code_bytes": 2, "words": 8, "parts": 8},
     **dict.fromkeys(["HKMClassifier", "HKMRegressor"], {"effort": "low"}),
     **dict.fromkeys(["HyperBFClassifier", "HyperBFRegressor"], {"centers": 5}),

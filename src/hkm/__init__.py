@@ -30,6 +30,7 @@ _HOMES = {
         "BackpropRegressor",
         "HyperBFClassifier",
         "HyperBFRegressor",
+        "InfiniteNetwork",
         "KernelRidgeClassifier",
         "KernelRidgeRegressor",
     ),

@@ -10,17 +10,19 @@ torch = pytest.importorskip("torch")
 nn = torch.nn
 
 
-def by_definition(module, X, Y):
+def by_definition(module, X, Y, per_output=False):
     def jacobian(batch):
         parts = torch.func.jacrev(lambda own: torch.func.functional_call(module, own, batch))(trained)
         return torch.cat([part.reshape(*part.shape[:2], -1) for part in parts.values()], 2).detach()
 
     trained = {name: part for name, part in module.named_parameters() if part.requires_grad}
-    return torch.einsum("iop,jop->ijo", jacobian(X), jacobian(Y)).mean(2).numpy()
+    whole = torch.einsum("iap,jbp->ijab", jacobian(X), jacobian(Y))
+    return (whole if per_output else whole.diagonal(0, 2, 3).mean(2)).numpy()
 
 
+@pytest.mark.parametrize("per_output", [False, True])
 @pytest.mark.parametrize("memory", ["1MB", "2MB", "4MB", "1GB"])
-def test_any_memory_budget_gives_the_definition(memory):
+def test_any_memory_budget_gives_the_definition(memory, per_output):
     torch.manual_seed(0)
     module = nn.Sequential(
         nn.Linear(100, 300), nn.BatchNorm1d(300), nn.Tanh(), nn.Dropout(), nn.Linear(300, 3)
@@ -28,10 +30,11 @@ def test_any_memory_budget_gives_the_definition(memory):
     module[0].bias.requires_grad_(False)
     X, Y = torch.randn(9, 100).double(), torch.randn(4, 100).double()
     with hkm.resources(memory=memory), torch.no_grad():
-        own, crossed = hkm.torch.empirical_ntk(module, X), hkm.torch.empirical_ntk(module, X.numpy(), Y)
+        own = hkm.torch.empirical_ntk(module, X, per_output=per_output)
+        crossed = hkm.torch.empirical_ntk(module, X.numpy(), Y, per_output=per_output)
     assert module.training and module[0].weight.grad is None
-    np.testing.assert_allclose(own, by_definition(module.eval(), X, X), rtol=1e-10)
-    np.testing.assert_allclose(crossed, by_definition(module, X, Y), rtol=1e-10)
+    np.testing.assert_allclose(own, by_definition(module.eval(), X, X, per_output), rtol=1e-10)
+    np.testing.assert_allclose(crossed, by_definition(module, X, Y, per_output), rtol=1e-10)
 
 
 def test_one_array_may_be_both_arguments():

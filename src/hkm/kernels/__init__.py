@@ -5,6 +5,7 @@ from hkm.kernels.base import Kernel
 from hkm.kernels.elementary import Gaussian, Laplace, Linear
 from hkm.kernels.network import NetworkKernel
 from hkm.kernels.one_layer import ArcCosine, Polynomial, StepKernel
+from hkm.kernels.scikit import ScikitKernel
 
 __all__ = [
     "ArcCosine",
@@ -16,5 +17,6 @@ __all__ = [
     "NetworkKernel",
     "Normalized",
     "Polynomial",
+    "ScikitKernel",
     "StepKernel",
 ]

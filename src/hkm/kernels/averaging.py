@@ -17,7 +17,9 @@ from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import spans
 
-_MOST_KEPT = 16
+_MOST_KEPT = 16  # prepared copies of each input; those of a larger group would take too much memory
+_PAIRS_AT_ONCE = 16  # whose whole block is computed for its diagonal: few, but enough to fill a vector
+_LEAST_SIDE = 4  # of a tile: 16 pairs fill the widest vector
 
 
 @singledispatch
@@ -31,7 +33,7 @@ def preserved(kernel: Kernel, group: Group, shape: Shape) -> bool:
 @singledispatch
 def block_pairs(kernel: Kernel, A: Any, B: Any) -> np.ndarray:
     """The diagonal of `kernel.block(A, B)`."""
-    return np.concatenate([kernel.block(A[span], B[span]).diagonal() for span in spans(len(A), 16)])
+    return np.concatenate([kernel.block(A[span], B[span]).diagonal() for span in spans(len(A), _PAIRS_AT_ONCE)])
 
 
 @singledispatch
@@ -75,9 +77,19 @@ def _prepare_copy(kernel: Kernel, group: Group, given: Shape, items: np.ndarray,
 class GroupAverage(Kernel):
     """The mean of k(g x, h y) over all g and h in `group`: invariant in each input, for any kernel.
 
-    Where k(g x, g y) = k(x, y) is known, one sum over the group gives the same. Flat rows that hold images or
-    signals need `input_shape`, here or in a kernel inside.
+    Where k(g x, g y) = k(x, y) is known, one sum over the group gives the same.
 
+    Parameters
+    ----------
+    kernel : Kernel
+        The k.
+    group : str or Group
+        A name such as "d4", or a `Group`.
+    input_shape : tuple or None, default=None
+        The shape of an item, channels last. Flat rows of images or signals need it, here or in a kernel inside.
+
+    Examples
+    --------
     >>> from hkm.kernels import Linear
     >>> GroupAverage(Linear(), "reverse")([[1.0, 3.0]], [[1.0, 0.0], [0.0, 1.0]])
     array([[2., 2.]])
@@ -135,7 +147,7 @@ class GroupAverage(Kernel):
 
     def tile_size(self, A: _Orbits) -> int:
         side = self.kernel.tile_size(A.kept.parts[0])
-        return max(side >> int(np.log2(A.terms) / 2), min(side, 4))
+        return max(side >> int(np.log2(A.terms) / 2), min(side, _LEAST_SIDE))
 
 
 @block_pairs.register
@@ -145,7 +157,18 @@ def _(kernel: GroupAverage, A: Any, B: Any) -> np.ndarray:
 
 @stored
 class Normalized(Kernel):
-    """k(x, y) / sqrt(k(x, x) k(y, y)), and 0 for an input with k(x, x) = 0."""
+    """k(x, y) / sqrt(k(x, x) k(y, y)), and 0 for an input with k(x, x) = 0.
+
+    Parameters
+    ----------
+    kernel : Kernel
+        The k.
+
+    Examples
+    --------
+    >>> Normalized(Linear())([[3.0, 4.0]], [[2.0, 0.0], [0.0, 0.0]])
+    array([[0.6, 0. ]])
+    """
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel = kernel

@@ -6,13 +6,20 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
+from hkm.kernels.panels import Panels
 from hkm.runtime.arrays import float_array
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_number
 from hkm.runtime.resources import current
 from hkm.runtime.tiles import map_tiles, spans, stack_tiles
+
+_TILE_WORK = 4e9  # arithmetic operations: worth a task, and well under a second
+_SIDE_STEP = 16  # a tile's side is a multiple of this, which fills whole vectors
+_LARGEST_SIDE = 512  # a float32 block of this side takes 1 MB, and so stays in cache
+_BUDGET_PER_ENTRY = 512  # bytes of the memory budget for each entry of a tile that has grown for a device
 
 
 @dataclass(frozen=True)
@@ -36,15 +43,44 @@ class Kernel(BaseEstimator):
 
     A subclass writes `block` and `block_diag`, and `prepare` if it has work to do once per input. Machines
     prepare their data and then ask for blocks of it, from several threads.
+
+    Examples
+    --------
+    >>> from hkm.kernels import Linear
+    >>> (2 * Linear() + 1)([[1.0, 0.0], [1.0, 1.0]])
+    array([[3., 3.],
+           [3., 5.]])
     """
 
-    def __call__(self, X: Any, Y: Any = None) -> np.ndarray:
-        """The matrix k(x_i, y_j). For `X` with itself, which needs no `Y`, only half is computed."""
-        return self.matrix(self.prepare(X), None if Y is None or Y is X else self.prepare(Y))
+    def __call__(self, X: ArrayLike, Y: ArrayLike | None = None) -> np.ndarray:
+        """The matrix k(x_i, y_j).
 
-    def diag(self, X: Any) -> np.ndarray:
-        """k(x_i, x_i)."""
-        return self.diagonal(self.prepare(X))
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            The inputs of the rows. A memory map, a chunked array or image files are read a part at a time.
+        Y : array-like of shape (m, ...), default=None
+            The inputs of the columns. Without it they are `X`, and only half of the matrix is computed.
+
+        Returns
+        -------
+        ndarray of shape (n, m)
+        """
+        return Panels(self.prepare, self.tile_size).matrix(self.matrix, X, Y)
+
+    def diag(self, X: ArrayLike) -> np.ndarray:
+        """The diagonal k(x_i, x_i), without the rest of the matrix.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
+        return Panels(self.prepare, self.tile_size).diagonal(self.diagonal, X)
 
     def prepare(self, X: Any) -> Any:
         """Check the parameters and the inputs. The result has a length, and takes slices and arrays of indices."""
@@ -64,8 +100,9 @@ class Kernel(BaseEstimator):
         return 2.0 * A.shape[1] + 20
 
     def tile_size(self, A: Any) -> int:
-        """The side of a block that is worth a task, and takes well under a second."""
-        return grown(int(np.clip(np.sqrt(4e9 / self.cost(A)) // 16 * 16, 16, 512)))
+        """The side of the blocks that a matrix is cut into."""
+        side = int(np.sqrt(_TILE_WORK / self.cost(A)))
+        return grown(int(np.clip(side - side % _SIDE_STEP, _SIDE_STEP, _LARGEST_SIDE)))
 
     def matrix(self, A: Any, B: Any = None, *, label: str | None = "Kernel") -> np.ndarray:
         """The whole matrix for prepared inputs, in tiles."""
@@ -79,9 +116,8 @@ class Kernel(BaseEstimator):
         ]
 
         def work(tile: tuple[slice, slice]) -> np.ndarray:
-            return (
-                self.self_block(A[tile[0]]) if symmetric and tile[0] == tile[1] else self.block(A[tile[0]], B[tile[1]])
-            )
+            rows, columns = tile
+            return self.self_block(A[rows]) if symmetric and rows == columns else self.block(A[rows], B[columns])
 
         K = np.empty((0, 0))
         for block, (rows, columns) in zip(map_tiles(work, tiles, label=label, portable=True), tiles):
@@ -130,7 +166,7 @@ class Kernel(BaseEstimator):
         return stack_tiles(work, (len(A), *V.shape[1:]), side, dtype=np.float64, label=label, portable=True)
 
     def self_block(self, A: Any) -> np.ndarray:
-        """`block(A, A)`, exactly symmetric. A dear kernel overrides this to compute only half."""
+        """`block(A, A)`, exactly symmetric. An expensive kernel overrides this to compute only half."""
         block = self.block(A, A)
         return np.triu(block) + np.triu(block, 1).T
 
@@ -146,16 +182,19 @@ class Kernel(BaseEstimator):
 
 def grown(side: int) -> int:
     """The side of a tile for the active device, given that for a processor."""
-    return max(side, min(side * current().batch_growth, isqrt(current().memory // 512) // 16 * 16))
+    largest = isqrt(current().memory // _BUDGET_PER_ENTRY)
+    return max(side, min(side * current().batch_growth, largest - largest % _SIDE_STEP))
 
 
-def check_kernel(given: Any) -> Kernel:
+def check_kernel(given: object) -> Kernel:
+    """Return `given` if it is one of hkm's kernels."""
     if not isinstance(given, Kernel):
         raise InputError(f"kernel must be one from hkm.kernels, such as Gaussian(1.0); got {given!r:.80}.")
     return given
 
 
 def check_widths(A: np.ndarray, B: np.ndarray) -> None:
+    """Refuse two batches of rows that differ in length."""
     if A.shape[1] != B.shape[1]:
         raise InputError(f"A kernel compares inputs of one size; these hold {A.shape[1]} and {B.shape[1]} numbers.")
 

@@ -15,8 +15,9 @@ from hkm.runtime.jit import jit
 
 SQUARED, GAUSSIAN, LAPLACE = range(3)
 
-_SHORT = 48
+_SHORT = 48  # columns, up to which rows are subtracted directly rather than multiplied by BLAS
 _PANEL_BYTES = 16_384  # of B, which stay in the nearest cache while all of A passes
+# By the bytes of a float: a square below this share of |a|² has lost too many bits, and is summed again.
 _CANCELLED = {4: 2.0**-8, 8: 2.0**-14}
 
 

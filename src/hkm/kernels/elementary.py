@@ -14,7 +14,13 @@ from hkm.runtime.tiles import stack_tiles
 
 @stored
 class Linear(Kernel):
-    """k(x, y) = x · y."""
+    """k(x, y) = x · y.
+
+    Examples
+    --------
+    >>> Linear()([[1.0, 2.0]], [[3.0, 4.0]])
+    array([[11.]])
+    """
 
     def block(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
         check_widths(A, B)
@@ -25,6 +31,8 @@ class Linear(Kernel):
 
 
 class _Radial(Kernel):
+    """A function of the distance: the profile `_shape` of `distances.radial`, at the rate `_rate()`."""
+
     _shape: int
 
     def __init__(self, scale: float = 1.0) -> None:
@@ -61,7 +69,18 @@ class _Radial(Kernel):
 
 @stored
 class Gaussian(_Radial):
-    """k(x, y) = exp(-|x - y|² / (2 scale²))."""
+    """k(x, y) = exp(-|x - y|² / (2 scale²)).
+
+    Parameters
+    ----------
+    scale : float, default=1.0
+        A length, in the units of the inputs. scikit-learn's `gamma` is 1 / (2 scale²).
+
+    Examples
+    --------
+    >>> Gaussian(5.0)([[0.0, 0.0]], [[3.0, 4.0]]).round(4)
+    array([[0.6065]])
+    """
 
     _shape = distances.GAUSSIAN
 
@@ -71,7 +90,18 @@ class Gaussian(_Radial):
 
 @stored
 class Laplace(_Radial):
-    """k(x, y) = exp(-|x - y| / scale), with the Euclidean norm."""
+    """k(x, y) = exp(-|x - y| / scale), with the Euclidean norm.
+
+    Parameters
+    ----------
+    scale : float, default=1.0
+        A length, in the units of the inputs.
+
+    Examples
+    --------
+    >>> Laplace(5.0)([[0.0, 0.0]], [[3.0, 4.0]]).round(4)
+    array([[0.3679]])
+    """
 
     _shape = distances.LAPLACE
 

@@ -1,14 +1,17 @@
 """The kernel of a network at infinite width."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from hkm.kernels.averaging import GroupAverage, block_pairs, preserved
 from hkm.kernels.base import Kernel
 from hkm.kernels.exact.recursion import recursion
 from hkm.kernels.exact.symmetry import preserves
+from hkm.kernels.panels import Panels
 from hkm.kernels.tiling import TileWork, Tiling, part
 from hkm.layers.base import Shape
 from hkm.layers.groups import Group
@@ -19,10 +22,13 @@ from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.tiles import map_tiles
 
 KINDS = ("nngp", "ntk")
-_FEW_TILES = 4
+_FEW_TILES = 4  # with fewer than this, smaller tiles share the work out more evenly
+_LEAST_SIDE = 4  # of those smaller tiles: 16 pairs fill the widest vector
 
 
 class Kernels(NamedTuple):
+    """The two matrices of a network."""
+
     nngp: np.ndarray
     ntk: np.ndarray
 
@@ -52,9 +58,19 @@ class Inputs:
 class NetworkKernel(Kernel):
     """The exact kernel of `network` as every layer grows infinitely wide.
 
-    `kind` is "nngp", the mean product of the two inputs' outputs, or "ntk", the neural tangent kernel. `dtype` is
-    that of all arithmetic and of the result. Flat rows that hold images or signals need `input_shape`.
+    Parameters
+    ----------
+    network : Network
+        It must end with no positions left. A layer that has no exact kernel is refused by name.
+    kind : {"nngp", "ntk"}, default="nngp"
+        The mean product of the two inputs' outputs, or the neural tangent kernel.
+    dtype : {"float32", "float64"}, default="float32"
+        That of all arithmetic and of the result.
+    input_shape : tuple or None, default=None
+        The shape of an item, channels last, for flat rows or for 3-D data that could be grey images or signals.
 
+    Examples
+    --------
     >>> from hkm.layers import Conv, GlobalPool, Relu
     >>> NetworkKernel(Network([Conv(3, padding="circular"), Relu(), GlobalPool()]))(np.ones((1, 8, 8, 3))).round(4)
     array([[0.5]], dtype=float32)
@@ -68,10 +84,23 @@ class NetworkKernel(Kernel):
         self.dtype = dtype
         self.input_shape = input_shape
 
-    def both(self, X: Any, Y: Any = None) -> Kernels:
-        """The matrices of both kinds, from one pass."""
-        A, B = self.prepare_for(X, ntk=True), None if Y is None or Y is X else self.prepare_for(Y, ntk=True)
-        return Kernels(*self._matrices(A, B, KINDS, "Kernel"))
+    def both(self, X: ArrayLike, Y: ArrayLike | None = None) -> Kernels:
+        """The matrices of both kinds, from one pass.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, ...)
+            The inputs of the rows. A memory map, a chunked array or image files are read a part at a time.
+        Y : array-like of shape (m, ...), default=None
+            The inputs of the columns. Without it they are `X`, and only half of the matrix is computed.
+
+        Returns
+        -------
+        nngp, ntk : ndarray of shape (n, m)
+            As a named tuple.
+        """
+        panels = Panels(partial(self.prepare_for, ntk=True), self.tile_size)
+        return Kernels(*panels.matrix(partial(self._matrices, kinds=KINDS), X, Y))
 
     def prepare(self, X: Any) -> Inputs:
         return self.prepare_for(X, ntk=check_choice("kind", self.kind, KINDS) == "ntk")
@@ -106,13 +135,15 @@ class NetworkKernel(Kernel):
         return A.engine.tile_size(A.prepared)
 
     def matrix(self, A: Inputs, B: Inputs | None = None, *, label: str | None = "Kernel") -> np.ndarray:
-        return self._matrices(A, B, (self.kind,), label)[0]
+        return self._matrices(A, B, (self.kind,), label=label)[0]
 
-    def _matrices(self, A: Inputs, B: Inputs | None, kinds: tuple[str, ...], label: str | None) -> np.ndarray:
+    def _matrices(
+        self, A: Inputs, B: Inputs | None, kinds: tuple[str, ...], *, label: str | None = "Kernel"
+    ) -> np.ndarray:
         other = A if B is None else B
         tiling = Tiling(len(A), len(other), self.tile_size(A), symmetric=B is None)
-        if len(tiling) < _FEW_TILES:  # smaller ones share the work out more evenly
-            tiling = replace(tiling, side=max(tiling.side // 2, min(tiling.side, 4)))
+        if len(tiling) < _FEW_TILES:
+            tiling = replace(tiling, side=max(tiling.side // 2, min(tiling.side, _LEAST_SIDE)))
         matrices = np.empty((len(kinds), len(A), len(other)), self.dtype)
         work, numbers = TileWork(A, other, tiling, kinds), range(len(tiling))
         for number, block in enumerate(

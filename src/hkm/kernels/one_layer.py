@@ -16,6 +16,8 @@ from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.jit import jit
 
+_MERGE_COST = 200.0  # arithmetic operations that a step of a merge is worth, as it branches and uses no vectors
+
 
 class _OfProducts(Kernel):
     """A function of x · y, |x|² and |y|²."""
@@ -41,7 +43,22 @@ def _finite(kernel: Kernel, entries: np.ndarray) -> np.ndarray:
 
 @stored
 class Polynomial(_OfProducts):
-    """k(x, y) = (x · y / scale² + offset)^degree."""
+    """k(x, y) = (x · y / scale² + offset)^degree.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The power, from 1 to 1,000.
+    scale : float, default=1.0
+        A length, in the units of the inputs.
+    offset : float, default=1.0
+        At least 0. With 0 there are no terms of lower degree.
+
+    Examples
+    --------
+    >>> Polynomial(degree=3)([[1.0, 2.0]], [[1.0, 0.0]])
+    array([[8.]])
+    """
 
     def __init__(self, *, degree: int = 2, scale: float = 1.0, offset: float = 1.0) -> None:
         self.degree = degree
@@ -63,6 +80,15 @@ class ArcCosine(_OfProducts):
 
     That is half the arc-cosine kernel of order 1 of (w_std x, b_std) and (w_std y, b_std).
 
+    Parameters
+    ----------
+    w_std : float, default=1.0
+        The deviation of each entry of a template t. It is not divided by the root of their number.
+    b_std : float, default=0.0
+        The deviation of the bias b.
+
+    Examples
+    --------
     >>> ArcCosine()([[1.0, 0.0]], [[1.0, 0.0], [0.0, 1.0], [-1.0, 0.0]]).round(4)
     array([[0.5   , 0.1592, 0.    ]])
     """
@@ -89,9 +115,22 @@ class ArcCosine(_OfProducts):
 class StepKernel(Kernel):
     """k(x, y) = p - E max(t · x, t · y): the kernel of units that step up at a threshold anywhere in [-p, p].
 
-    `templates` is "sphere" (t uniform at norm `w_std`) or "gaussian" (t ~ N(0, w_std² I)), where this is p minus a
-    multiple of |x - y|; or an array of them, used unscaled. `GroupAverage` then merges sorted projections, at a cost
-    that grows with the group's order and not with its square. Inputs too long for `p` get a warning.
+    For random templates t this is p minus a multiple of |x - y|. For given ones, `GroupAverage` merges sorted
+    projections, at a cost that grows with the group's order and not with its square.
+
+    Parameters
+    ----------
+    p : float, default=1.0
+        The reach of the thresholds. Inputs too long for it get a warning.
+    templates : "sphere", "gaussian" or array-like of shape (count, ...), default="sphere"
+        t is uniform at the norm `w_std`, or N(0, w_std² I), or each row of the array, unscaled.
+    w_std : float, default=1.0
+        The size of random templates.
+
+    Examples
+    --------
+    >>> StepKernel(templates=[[1.0, 0.0], [0.0, 1.0]])([[0.5, 0.0]], [[0.0, 0.25]])
+    array([[0.625]])
     """
 
     def __init__(self, *, p: float = 1.0, templates: Any = "sphere", w_std: float = 1.0) -> None:
@@ -146,11 +185,11 @@ class StepKernel(Kernel):
         return (self.p - (A @ ranks).mean(axis=1)).astype(A.dtype)
 
     def cost(self, A: np.ndarray) -> float:
-        return super().cost(A) if A.ndim == 2 else 200.0 * A[0].size
+        return super().cost(A) if A.ndim == 2 else _MERGE_COST * A[0].size
 
 
 @jit()
-def _mean_maxima(A: Any, B: Any) -> Any:
+def _mean_maxima(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """The mean of max(u, v) over templates and over u and v in two sorted lists. A tie counts once, for u."""
     means, order = np.empty((len(A), len(B))), A.shape[2]
     for a in range(len(A)):

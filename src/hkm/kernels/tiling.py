@@ -11,7 +11,7 @@ import numpy as np
 from hkm.runtime.resources import current
 from hkm.runtime.source import Source
 
-_KEPT_SHARE = 8
+_KEPT_SHARE = 8  # prepared inputs may take an eighth of the memory budget, which leaves the rest to the tiles
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from hkm.machines.backprop import BackpropClassifier, BackpropRegressor
 from hkm.machines.hyperbf import HyperBFClassifier, HyperBFRegressor
+from hkm.machines.infinite import InfiniteNetwork
 from hkm.machines.kernel_ridge import KernelRidgeClassifier, KernelRidgeRegressor
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "BackpropRegressor",
     "HyperBFClassifier",
     "HyperBFRegressor",
+    "InfiniteNetwork",
     "KernelRidgeClassifier",
     "KernelRidgeRegressor",
 ]

@@ -45,7 +45,7 @@ def in_parts(method: Method) -> Method:
 
     @wraps(method)
     def run(self: Any, X: Any, *arguments: Any, **options: Any) -> np.ndarray:
-        if not _is_unread(items := on_disk(X)):
+        if not is_unread(items := on_disk(X)):
             return method(self, X, *arguments, **options)
         result = np.empty(0)
         for span in spans(len(items), rows_per_tile(16 * prod(items.shape[1:]), ideal_bytes=inf, most=1 << 17)):
@@ -59,14 +59,14 @@ def in_parts(method: Method) -> Method:
 
 def read_whole(X: Any) -> Any:
     """Image files or an array on disk in memory, if the budget holds them as floats. Anything else as it is."""
-    if not _is_unread(items := on_disk(X)) or (isinstance(X, np.memmap) and X.dtype in (np.float32, np.float64)):
+    if not is_unread(items := on_disk(X)) or (isinstance(X, np.memmap) and X.dtype in (np.float32, np.float64)):
         return X
     itemsize = 4 if getattr(items, "dtype", None) == np.float32 else 8
     check_room(f"Holding all {len(items):,} inputs in memory", itemsize * prod(items.shape), "use fewer")
     return np.asarray(items)
 
 
-def _is_unread(X: Any) -> bool:
+def is_unread(X: Any) -> bool:
     return isinstance(X, Lazy) and len(X.shape) > 1 and len(X) > 0
 
 
