@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 
 from hkm.data.names import name_key
+from hkm.data.targets import assumed_task, holds_classes
 from hkm.io.data import Request
 from hkm.runtime.errors import InputError
 
-_FEW_CLASSES = 10
-
 
 def settled_labels(y: np.ndarray, request: Request) -> np.ndarray:
-    """Classes, spelled as the model spells them, or float64 amounts."""
+    """Classes, spelled as the model spells them, or float64 targets for regression."""
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         item = np.argwhere(~np.isfinite(y))[0, 0] + 1
@@ -23,16 +22,11 @@ def settled_labels(y: np.ndarray, request: Request) -> np.ndarray:
         request.notes.append("The labels are one-hot, so each class is its column's number, from 0.")
         y = y.argmax(axis=1)
     if request.reading.classify is None:
-        request.settle(classify=_holds_classes(y))
+        request.settle(classify=(classify := holds_classes(y)))
         if y.dtype.kind in "iuf":
-            count = f"the labels are {len(np.unique(y)):,} different numbers"
-            request.notes.append(
-                f"Classifying: {count}; --regress treats them as amounts."
-                if request.reading.classify
-                else f"Regressing: {count}; --classify treats them as classes."
-            )
+            request.notes.append(assumed_task(y, classify, "the target"))
     if not request.reading.classify:
-        return _amounts(y)
+        return _regression_targets(y)
     if y.ndim > 1:
         raise InputError(f"Classes are one label per item, but the labels have shape {y.shape}. Pass --regress.")
     return y if request.classes is None else _spelled_as(request.classes, y)
@@ -42,17 +36,7 @@ def _is_one_hot(y: np.ndarray) -> bool:
     return y.ndim == 2 and y.dtype.kind in "biuf" and bool(np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all())
 
 
-def _holds_classes(y: np.ndarray) -> bool:
-    """Words; a few whole numbers; or codes that count up from 0 or 1. Each class must mostly recur."""
-    if y.dtype.kind not in "iuf":
-        return True
-    values = np.unique(y)
-    if y.ndim > 1 or np.any(values != np.round(values)) or len(values) > max(2, len(y) / 2):
-        return False
-    return len(values) <= _FEW_CLASSES or bool(values[0] in (0, 1) and np.all(np.diff(values) == 1))
-
-
-def _amounts(y: np.ndarray) -> np.ndarray:
+def _regression_targets(y: np.ndarray) -> np.ndarray:
     for label in () if y.dtype.kind in "biuf" else dict.fromkeys(y.ravel().tolist()):
         if isinstance(_key(label), str):
             raise InputError(f"Regression needs numbers such as 1.5, but one label is {label!r:.60}.")

@@ -19,7 +19,7 @@ def clock_columns(frame: pd.DataFrame) -> list[str]:
     """Dates and named times that mostly run one way, and leading columns that rise evenly. The best comes last."""
     found: list[str] = []
     for position, name in enumerate(frame.columns):
-        if frame[name].dtype.kind not in "fM" or len(found) == len(frame.columns) - 1:
+        if frame[name].dtype.kind not in "iufmM" or len(found) == len(frame.columns) - 1:
             continue
         steps, key = _steps(frame[name]), name_key(name)
         leading = position == 0 or (position == len(found) and key.isdecimal())
@@ -32,7 +32,7 @@ def clock_columns(frame: pd.DataFrame) -> list[str]:
 
 def tells_time(column: pd.Series) -> bool:
     """As opposed to a mere count of the rows."""
-    return column.dtype.kind == "M" or bool(_TIME.fullmatch(name_key(column.name)))
+    return column.dtype.kind in "mM" or bool(_TIME.fullmatch(name_key(column.name)))
 
 
 def runs_backwards(column: pd.Series) -> bool:

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hkm.data.cells import MISSING_WORDS
+from hkm.data.column_types import Column
 from hkm.data.names import match_names, name_key
 from hkm.io.data import Data, Request, row_numbers
 from hkm.io.folders import kind_of, read_examples
@@ -34,9 +36,9 @@ def read_table_data(path: Path, request: Request) -> Data:
     if ids in table.frame.columns:
         request.settle(id=ids)
         named_by = str(ids)
-        names = list(_as_typed(table, named_by, request).iloc[rows].fillna(""))
+        names = list(table.as_written(named_by).iloc[rows].fillna(""))
     if files is not None:
-        cells = _as_typed(table, files, request).iloc[rows]
+        cells = table.as_written(files).iloc[rows]
         if len(frame.columns) > 2 and not request.fitted:
             request.notes.append(f"Read the files that {files!r} names; --kind table learns from the other columns.")
         X = read_examples(locate(cells, path, request.root), kind_of(list(cells.dropna()), request), request)
@@ -45,7 +47,7 @@ def read_table_data(path: Path, request: Request) -> Data:
     if ids is not None and not (request.fitted and request.reading.kind == "table"):  # a model may use it
         frame = frame.drop(columns=ids, errors="ignore")
     if request.reading.kind == "table":
-        return request.data(frame, y, names, named_by)
+        return request.data(_with_categories(frame, table, request), y, names, named_by)
     if not archive and is_recording(table, frame, request):
         return stretches(table, frame, y, rows, request)
     return request.data(series_in_rows(table, frame, request), y, names, named_by)
@@ -59,7 +61,10 @@ def _table(path: Path, request: Request) -> Table:
         )
     if like is not None and request.reading.kind != "table":  # lists of files and recordings come with or without one
         like = replace(like, header=False, kinds=like.kinds if like.header else {})
-    table = read_table(path, like=like, needed=request.targets, text=request.text, options=request.options)
+    to_predict = request.fitted and request.reading.kind == "table" and not request.labels
+    table = read_table(
+        path, like=like, needed=request.targets, text=request.text, options=request.options, keep_empty=to_predict
+    )
     if request.options.header is None and request.reading.kind != "table" and _header_is_data(table, request):
         return read_table(
             path, needed=request.targets, text=request.text, options=replace(request.options, header=False)
@@ -117,7 +122,12 @@ def _split(
     return labelled.X, labelled.y, labelled.rows
 
 
-def _as_typed(table: Table, name: str, request: Request) -> pd.Series:
-    """A column's own text, also where the model reads it as numbers."""
-    options = replace(request.options, header=table.format.header, keep_na=True)
-    return read_table(table.path, like=table.format, text=[name], options=options).frame[name]
+def _with_categories(frame: pd.DataFrame, table: Table, request: Request) -> pd.DataFrame:
+    """Labels that only an option made labels become categories, or a model would type them anew."""
+    asked = frame.columns if table.format.keep_na else [table.column(name) for name in request.text]
+    for name in asked:
+        if name in frame.columns and table.format.kinds.get(name) == "text":
+            column = Column(name, frame[name])
+            if column.kind() != "text" or not MISSING_WORDS.isdisjoint(column.spellings):
+                frame = frame.astype({name: "category"})
+    return frame

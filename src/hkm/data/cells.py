@@ -24,7 +24,7 @@ _NUMBERS = {
 }
 _NOT_PLAIN = re.compile(r"[^-+.\deE\n]", re.ASCII)
 
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|[-+]\d\d(?::?\d\d)?))?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
 _TIME = rf"(?P<time>(?:t|,? ){_CLOCK})?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR_LAST = re.compile(rf"(?!\d\.\d+\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.I)
@@ -32,10 +32,16 @@ _PLAIN_DATE = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I
 )
 _ONLY_TIME = re.compile(_CLOCK, re.I)
+_LAST_SHORT_YEAR = 68  # as in POSIX, 68 is 2068 and 69 is 1969
 
 
 def is_missing(cell: str) -> bool:
     return _GAP.fullmatch(cell) is not None
+
+
+def could_be_label(cell: str) -> bool:
+    """Whether a word that is a gap among numbers also means something by itself, as "none" does."""
+    return cell.lower() in ("none", "nil", "missing", "unknown")
 
 
 def is_number(cell: str) -> bool:
@@ -89,19 +95,29 @@ def dates(cells: Sequence[str], day_first: bool) -> np.ndarray:
     def year_first(cell: str) -> str:
         if match := _YEAR_LAST.fullmatch(cell):
             day, month = (match[1], match[3]) if day_first else (match[3], match[1])
-            year = int(match[4]) + (0 if len(match[4]) == 4 else 1900 if int(match[4]) > 68 else 2000)
+            year = int(match[4])
+            if len(match[4]) == 2:
+                year += 1900 if year > _LAST_SHORT_YEAR else 2000
             cell = f"{year}-{month:0>2}-{day:0>2} {(match['time'] or '').lstrip('tT, ')}" if int(month) < 13 else ""
         elif _ONLY_TIME.fullmatch(cell):
             cell = f"1970-01-01 {cell}"
         elif not _PLAIN_DATE.fullmatch(cell):
             return ""
-        return re.sub(r"(?i)(:\d\d[.,\d]*(?: ?[ap]m)?) ?(z|utc|[-+][\d:]+)$", r"\1", cell).strip()
+        return re.sub(r"(?i)(:\d\d[.,\d]*(?: ?[ap]m)?) ?(z|utc|gmt|[-+][\d:]+)$", r"\1", cell).strip()
 
+    if not cells:
+        return np.empty(0, "datetime64[us]")
     texts = pd.Series([year_first(cell) for cell in cells], dtype=object)
     moments = pd.to_datetime(texts, format="ISO8601", errors="coerce").to_numpy("datetime64[us]", copy=True)
     others = np.isnat(moments)
     moments[others] = pd.to_datetime(texts[others], format="mixed", errors="coerce").to_numpy("datetime64[us]")
     return moments
+
+
+def durations(cells: Sequence[str]) -> np.ndarray:
+    """Each cell's length of time, such as "30:15:00" or "1 day, 6:15:00", or NaT. A bare number has no unit."""
+    texts = pd.Series([cell if ":" in cell else "" for cell in cells], dtype=object)
+    return pd.to_timedelta(texts, errors="coerce").to_numpy("timedelta64[us]")
 
 
 def _ascii(cell: str) -> str:
