@@ -265,7 +265,8 @@ def _joined_inputs(parts: list[Data], paths: list[Path]) -> Any:
     if all(isinstance(X, pd.DataFrame) for X in inputs):
         for X, path in zip(inputs, paths):
             find_columns(list(inputs[0].columns), list(X.columns), str(path))
-        return pd.concat([X[inputs[0].columns] for X in inputs], ignore_index=True)
+        categories = {name: "category" for X in inputs for name in X.select_dtypes("category") if name in inputs[0]}
+        return pd.concat([X[inputs[0].columns] for X in inputs], ignore_index=True).astype(categories)
     if all(
         isinstance(X, np.ndarray) and (X.shape[1:], X.dtype) == (inputs[0].shape[1:], inputs[0].dtype) for X in inputs
     ):

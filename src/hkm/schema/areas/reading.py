@@ -27,12 +27,16 @@ AREA = Area(
         Record(
             "TableFormat",
             "How a table's cells were typed",
-            kinds='"number", "date" or "text" for each column that held anything',
+            kinds='"number", "date", "duration", "vector" or "text" for each column that held anything',
             header="Whether the first row names the columns",
-            decimal="The decimal mark",
+            decimal="The decimal mark, where the columns agreed on one",
             day_first="Whether dates have the day before the month",
             keep_na='Whether words such as "NA" are labels, and not gaps',
             units="What was written after a column's numbers",
+            marks=Field("The decimal mark of each column that showed one", default={}),
+            separator=Field("The separator, if the file was text", default=None),
+            total_is_label=Field('Whether a word such as "Total" stood among the data', default=False),
+            legacy=Field("Whether one decimal mark serves all columns, and Parquet has no pandas types", default=True),
         ),
     ),
 )

@@ -105,3 +105,37 @@ def test_units_offsets_and_wild_values_hardly_matter():
 def test_a_table_that_does_not_fit_is_refused(frame, change, message):
     with pytest.raises(InputError, match=message):
         fitted(frame).encode(change(frame))
+
+
+def test_columns_labelled_by_numbers_are_matched_by_them():
+    years = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=[1999, 2000, 2001])
+    encoding, wanted = fitted(years), fitted(years.to_numpy()).encode(years.to_numpy())
+    for form in (years.iloc[:, ::-1], years.iloc[:, ::-1].rename(columns=str), years.set_axis([7, 8, 9], axis=1)):
+        np.testing.assert_array_equal(encoding.encode(form), wanted)
+    np.testing.assert_array_equal(fitted(years.rename(columns=str)).encode(years.iloc[:, ::-1]), wanted)
+
+
+@pytest.mark.parametrize("dtype", [int, float, str])
+def test_a_masked_cell_is_a_gap(dtype):
+    masked = np.ma.masked_equal([[1, 5], [-1, 6], [3, -1], [4, 9]], -1).astype(dtype)
+    plain = np.array([[1, 5], [np.nan, 6], [3, np.nan], [4, 9]])
+    for form in (masked, list(masked)):
+        np.testing.assert_array_equal(fitted(form).encode(form), fitted(plain).encode(plain))
+
+
+def test_a_column_of_equally_long_lists_is_a_number_for_each_place():
+    X = np.random.default_rng(0).normal(size=(20, 3))
+    lists = pd.DataFrame({"embedding": list(X)})
+    np.testing.assert_array_equal(fitted(lists).encode(lists), fitted(X).encode(X))
+    assert not fitted(lists).encode(pd.DataFrame({"embedding": [None]})).any()
+    with pytest.raises(InputError, match="'embedding' should hold a list of 3 numbers"):
+        fitted(lists).encode(pd.DataFrame({"embedding": [[1, 2]]}))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("x", [np.linspace(-1, 1, 41), np.tile([-1.0, 1], 9), np.array([-1.0] * 20 + [1])])
+@pytest.mark.parametrize("scale", [1.7e308, 1e-310])
+def test_numbers_at_the_ends_of_the_float_range_keep_their_order(x, scale):
+    encoded = fitted(scale * x[:, None]).encode(scale * x[:, None])[:, 0]
+    np.testing.assert_array_equal(np.sign(np.diff(encoded)), np.sign(np.diff(x)))
+    assert 0.5 < np.ptp(encoded) < 5

@@ -1,4 +1,5 @@
 import datetime
+from dataclasses import replace
 
 import numpy as np
 import openpyxl
@@ -216,3 +217,47 @@ def test_the_task_is_announced_and_can_be_overridden(read, values, classes):
 
 def test_labels_that_differ_only_in_case_are_pointed_out(read):
     assert "'Yes', 'yes' differ only in letter case" in read("x,label\n1,Yes\n2,yes\n3,no\n").notes[-1]
+
+
+def test_another_column_never_makes_a_plain_number_a_thousand_times_larger(read):
+    data = read('mass,doors,label\n2.375,"2,4",a\n4.625,"3,5",b\n')
+    assert data.X["mass"].tolist() == [2.375, 4.625]
+    assert "points in 'mass' as decimal" in data.notes[0]
+    for separator in ";\t":
+        text = "mass;doors;label\n2.375;2,4;a\n".replace(";", separator)
+        with pytest.raises(InputError, match="'mass' holds '2.375'.*--decimal"):
+            read(text)
+        assert read(text, decimal=",").X["mass"][0] == 2375
+
+
+def test_each_column_keeps_the_mark_that_it_had_in_training(read):
+    first = read('a,b,label\n"1.000,5",0.5,x\n')
+    assert read('a,b,label\n2.375,"2,375",x\n', like=first).X.to_numpy().tolist() == [[2375, 2375]]
+    assert read('a,b,label\n"2,375",0.25,x\n', like=first).X.to_numpy().tolist() == [[2.375, 0.25]]
+
+
+def test_a_format_1_model_has_one_mark_for_the_whole_file(read):
+    reading = read("mass;doors;label\n0.5;0.5;a\n").reading
+    old = replace(reading, table=replace(reading.table, marks={}, separator=None, legacy=True))
+    assert read("mass;doors;label\n2.375;2,4;a\n", like=old).X["mass"][0] == 2375
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_class_codes_keep_their_digits(read, mark):
+    first = read("x;label\n1;2.1\n2;2.10\n3;2.20\n4;3.0\n".replace(".", mark), classify=True)
+    assert first.y.tolist() == ["2.1", "2.10", "2.20", "3"]
+    assert read("x,label\n1,2.10\n2,2.2\n", like=first).y.tolist() == ["2.10", "2.20"]
+
+
+def test_labels_by_option_are_categories_so_that_a_model_takes_them_as_labels(read, tmp_path):
+    text = "floor,region,town,label\n1,NA,Oslo,a\n2,EU,Rome,b\n"
+    X = read(text, text=["floor", "town"], keep_na=True).X
+    assert (X.dtypes == "category").tolist() == [True, True, False]
+    (tmp_path / "more.csv").write_text(text.replace("\n1,", "\n7,"))
+    joined = hkm.read([tmp_path / "table.csv", tmp_path / "more.csv"], "label", text="floor").X["floor"]
+    assert joined.cat.categories.tolist() == ["1", "2", "7"]
+
+
+def test_a_table_of_only_the_target_says_what_it_lacks(read):
+    with pytest.raises(InputError, match="no column of inputs"):
+        hkm.HKMRegressor().fit(*read("label\n0.5\n1.5\n2.5\n"))
