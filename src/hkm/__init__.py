@@ -4,9 +4,11 @@ from importlib import import_module
 from typing import Any
 
 from hkm.runtime import devices as _devices
+from hkm.schema import old_paths as _old_paths
 
 __version__ = "0.1.0"
 
+_old_paths.install()
 _devices.register_backend(
     _devices.Backend(names=("cuda", "cuda:N", "torch:cpu"), opener="hkm.torch.device:open_device", package="torch")
 )

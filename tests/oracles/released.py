@@ -1,10 +1,14 @@
-"""The models whose files are kept in tests/io/format1, each with its inputs and its answers.
+"""The models whose files are kept in tests/io/format1, format2 and so on, each with its inputs and its answers.
 
-`python tests/oracles/released.py` writes those that are missing. A file that exists is never written again.
+`python tests/oracles/released.py` writes those that the present format lacks, with a list of its fields and the tables
+of docs/format.md. A model's file that exists is never written again.
 """
 
 import json
 import os
+import pickle
+import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -20,6 +24,7 @@ from hkm.layers import *  # noqa: F403
 
 FOLDER = Path(__file__).absolute().parents[1] / "io/format1"
 METHODS = "predict predict_proba decision_function predict_set predict_interval novelty transform score_samples encode"
+PICKLED = ("image_files", "table_file", "ridge_invariant", "modules")  # pickles hold the same records, so a few will do
 
 
 def answers(model, X):
@@ -37,11 +42,11 @@ def answers(model, X):
     return {name: array.astype(str) if array.dtype == object else array for name, array in found.items()}
 
 
-def inputs(stored):
+def inputs(stored, folder=FOLDER):
     """Arrays stand for themselves, and text for a file or a folder."""
     if stored.dtype.kind != "U":
         return lambda model: stored
-    return lambda model: hkm.read(FOLDER / str(stored), like=model, labels=False).X
+    return lambda model: hkm.read(folder / str(stored), like=model, labels=False).X
 
 
 def pictures(rng, count, bands):
@@ -53,21 +58,15 @@ def pictures(rng, count, bands):
     return X.clip(0, 255).astype(np.uint8), y
 
 
-def tiny_backbone():
-    import torch
-    import transformers
-
-    if not (folder := FOLDER / "backbone").exists():
-        torch.manual_seed(0)
-        config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
-        transformers.AutoModel.from_config(config).save_pretrained(folder)
-        processor = {"image_processor_type": "ViTImageProcessor", "size": 16}
-        (folder / "preprocessor_config.json").write_text(json.dumps(processor))
+def tiny_backbone(home):
+    """A ResNet of two stages with eight channels each, and random weights."""
+    if not (folder := home / "backbone").exists():
+        shutil.copytree(FOLDER / "backbone", folder)
     return folder
 
 
-def models():
-    """(name, a function that gives the fitted model, new inputs)."""
+def models(home):
+    """(name, a function that gives the fitted model, new inputs). Inputs that are files go into `home`."""
     rng = np.random.default_rng(0)
     rows, (images, stripes) = rng.normal(size=(44, 4)), pictures(rng, 28, 3)
     kinds, amounts = np.where(rows[:, 0] > 0, "café", "tea"), np.sin(rows[:, :2]) * [1, 100]
@@ -91,7 +90,7 @@ def models():
         for number, (image, label) in enumerate(zip(images, stripes)):
             (folder := Path("stripes", ("narrow", "wide")[label])).mkdir(parents=True, exist_ok=True)
             Image.fromarray(image).save(folder / f"{number}.png")
-        Image.fromarray(images[0][::-1]).resize((11, 9)).save(FOLDER / "stripes.png")
+        Image.fromarray(images[0][::-1]).resize((11, 9)).save(home / "stripes.png")
         return hkm.HKMClassifier(network=small).fit(*hkm.read("stripes"))
 
     def from_table():
@@ -104,7 +103,7 @@ def models():
                 "price": amounts[:, 0].round(3),
             }
         )
-        for path, part in ((Path("drinks.csv"), frame[:-4]), (FOLDER / "drinks.csv", frame[-4:])):
+        for path, part in ((Path("drinks.csv"), frame[:-4]), (home / "drinks.csv", frame[-4:])):
             part.to_csv(path, sep=";", decimal=",", index=False)
         data = hkm.read("drinks.csv", "price")
         model = hkm.HKMRegressor().fit(data.X, data.y)
@@ -112,7 +111,7 @@ def models():
         return model
 
     def on_backbone():
-        model = hkm.HKMClassifier(backbone=str(tiny_backbone()), effort="low", symmetry="flip", keep_examples=False)
+        model = hkm.HKMClassifier(backbone=str(tiny_backbone(home)), effort="low", symmetry="flip", keep_examples=False)
         model.fit(images[:-4], stripes[:-4])
         object.__setattr__(model.model_.backbone, "name", "/moved/backbone")  # so it is sought in the working directory
         model.backbone, model.model_.choices["backbone"] = "backbone", "backbone"
@@ -154,16 +153,54 @@ def models():
     yield "signal_layers", *features(waves, [Difference(), Conv(3, dilation=2), Winner(2), Pool(4, mode="max")])
 
 
+def later_models():
+    """As `models`, for what format 1 did not have. Every stored class needs a place in one or the other."""
+    rng = np.random.default_rng(1)
+    rows = rng.normal(size=(44, 4))
+
+    def on(X, y, estimator, **options):
+        return lambda: estimator.fit(X[:-4], None if y is None else y[:-4], **options), X[-4:]
+
+    yield "ridge_centers", *on(rows, np.sin(rows[:, 0]), hkm.KernelRidgeRegressor(centers=8))
+
+
+def assert_answers(model, expected, folder):
+    """`expected` is what an .npz file holds: the inputs `X`, and the answers."""
+    found = answers(model, inputs(expected["X"], folder)(model))
+    for method in expected.keys() - {"X"}:
+        if (answer := expected[method]).dtype.kind == "f":
+            scale = np.abs(answer[np.isfinite(answer)]).max(initial=0)
+            np.testing.assert_allclose(found[method], answer, rtol=0, atol=1e-3 * scale, err_msg=method)
+        else:
+            np.testing.assert_array_equal(found[method], answer, err_msg=method)
+
+
 def main():
-    for name, fit, X in models():
-        if not (path := FOLDER / f"{name}.hkm").exists():
+    # Not at the top, since released_pickles.py imports this file under a release that has no schema.
+    from schema import stored_names, write_page
+
+    from hkm.schema.records import FORMAT
+
+    home = Path(sys.argv[1]).absolute() if sys.argv[1:] else FOLDER.with_name(f"format{FORMAT}")
+    home.mkdir(exist_ok=True)
+    for name, fit, X in [*models(home), *later_models()]:
+        if not (path := home / f"{name}.hkm").exists():
             with tempfile.TemporaryDirectory() as scratch:
                 os.chdir(scratch)
                 model = fit()
-                expected = answers(model, inputs(np.asarray(X))(model))
-                os.chdir(FOLDER)
+                expected = answers(model, inputs(np.asarray(X), home)(model))
+                os.chdir(home)
             hkm.save(model, path)
             np.savez_compressed(path.with_suffix(".npz"), X=X, **expected)
+            if name in PICKLED:
+                path.with_suffix(".pkl").write_bytes(pickle.dumps(model))
+
+    # Names are only ever added to the list, so that a lost one is noticed.
+    listing = home / "fields.json"
+    names = json.loads(listing.read_text())["records"] if listing.exists() else {}
+    names |= {record: sorted({*fields, *names.get(record, ())}) for record, fields in stored_names().items()}
+    listing.write_text(json.dumps({"format": FORMAT, "records": names}).replace("], ", "],\n ") + "\n")
+    write_page()
 
 
 if __name__ == "__main__":
