@@ -39,6 +39,7 @@ class SeriesIntake:
     mixing: np.ndarray | None = None
     cyclic: bool = False
     range: SeriesRange | None = None
+    clip: float = _LARGEST
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -74,7 +75,7 @@ class SeriesIntake:
         with np.errstate(over="ignore"):
             block -= _means(block)[:, None] if self.offset is None else self.offset
             block /= self.scale
-        np.clip(block, -_LARGEST, _LARGEST, out=block)
+        np.clip(block, -self.clip, self.clip, out=block)
         if gaps.any():
             return [self._finished(_filled(item, holes, self.cyclic)) for item, holes in zip(block, gaps)]
         return self._finished(block)

@@ -21,7 +21,7 @@ from hkm.runtime.resources import current
 MOST_LEVELS = 256
 _FARTHEST = 1e6  # in spreads; where infinity lands
 _LARGEST = np.finfo(np.float64).max
-_LEVEL = np.sqrt(2)  # two labels are as far apart as the two values of a standardised coin toss
+_LEVEL = 2**0.5  # two labels are as far apart as the two values of a standardised coin toss
 _YEAR = 365.2425
 _FEWEST_LEVELS = 8  # kept whatever the memory budget; a column with so few is never taken for an identifier
 _BYTES_PER_LEVEL = 24  # for each row, in all the forms that a fit holds
@@ -51,6 +51,8 @@ class NumberColumn:
     length: int | None = None
     spelling: Spelling | None = None
     usual: Usual | None = None
+    mark: float = _LEVEL
+    clip: float = _FARTHEST
 
     @property
     def width(self) -> int:
@@ -60,9 +62,9 @@ class NumberColumn:
         """Fill `out`, and say how the cells are unlike the training ones if their chance is below `level`."""
         values = _parts(cells, name, self.date, self.length, self.spelling or Spelling())
         gaps = np.isnan(values[:, 0])
-        out[:, : len(self.parts)] = _tamed(values[:, self.parts], self.centers, self.spreads) / self.sizes
+        out[:, : len(self.parts)] = _tamed(values[:, self.parts], self.centers, self.spreads, self.clip) / self.sizes
         if self.gaps:
-            out[:, -1] = _LEVEL * gaps
+            out[:, -1] = self.mark * gaps
         if len(cells) == 1:
             return None
         usual = self.usual or self._assumed()
@@ -85,6 +87,7 @@ class LabelColumn:
     levels: tuple[str, ...]
     tidied: bool = False
     usual: Usual | None = None
+    mark: float = _LEVEL
 
     @property
     def width(self) -> int:
@@ -96,7 +99,7 @@ class LabelColumn:
         exact = {label: place for place, label in enumerate(self.levels)}
         loose = {_loosely(label): place for label, place in reversed(exact.items())}
         places = np.array([exact.get(label, loose.get(_loosely(label), -1)) for label in known])[codes]
-        out[np.flatnonzero(places >= 0), places[places >= 0]] = _LEVEL
+        out[np.flatnonzero(places >= 0), places[places >= 0]] = self.mark
         usual, gaps = self.usual or drift.assumed_labels(self.levels), codes == known.index("")
         example = known[codes[np.argmin(gaps)]]
         return drift.emptied(gaps, usual, level) or drift.relabelled(places[~gaps] < 0, example, usual, level)
@@ -246,10 +249,10 @@ def _shrink(magnitudes: ArrayLike) -> np.ndarray:
     return np.where(np.asarray(magnitudes) > 1, 1 / 8, 1.0)
 
 
-def _tamed(values: np.ndarray, centers: ArrayLike, spreads: ArrayLike) -> np.ndarray:
+def _tamed(values: np.ndarray, centers: ArrayLike, spreads: ArrayLike, clip: float = _FARTHEST) -> np.ndarray:
     shrink = _shrink(spreads)
     with np.errstate(over="ignore"):
-        scaled = np.clip((values * shrink - centers * shrink) / (spreads * shrink), -_FARTHEST, _FARTHEST)
+        scaled = np.clip((values * shrink - centers * shrink) / (spreads * shrink), -clip, clip)
     return np.arcsinh(np.where(np.isnan(scaled), 0, scaled))
 
 

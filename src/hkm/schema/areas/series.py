@@ -23,6 +23,7 @@ AREA = Area(
             mixing="A matrix that reduces very many channels, if any",
             cyclic="Whether a series' end joins its start",
             range=Field("The `SeriesRange`, if it is known", default=None),
+            clip="The largest magnitude that a sample may then have",
         ),
         Record(
             "SeriesRange",

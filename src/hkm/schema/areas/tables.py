@@ -51,6 +51,8 @@ AREA = Area(
             length=Field("The length of its lists, if each cell is a list of numbers", default=None),
             spelling=Field("The `Spelling` of its text, if training settled anything", default=None),
             usual=Field("What is `Usual` for it. Without that, it is judged by its centre and spread", default=None),
+            mark="That number, for an empty cell",
+            clip="The most spreads that a value may lie from its centre",
         ),
         Record(
             "LabelColumn",
@@ -59,6 +61,7 @@ AREA = Area(
             levels="The labels. Any other is zero in all the numbers",
             tidied=Field('Whether cells are first spelled as a file\'s are, so that "NA" is a gap', default=False),
             usual=Field("What is `Usual` for it. Without that, it is judged by its levels", default=None),
+            mark="The number that stands at a cell's own label",
         ),
         Record(
             "Spelling",
