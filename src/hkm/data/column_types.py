@@ -88,7 +88,7 @@ class Column:
     def has_durations(self) -> bool:
         return any(kind == "duration" for kind, _ in self._typed.values())
 
-    @property
+    @cached_property
     def decimal_marks(self) -> set[str]:
         """The marks that the column's text could be using. Empty if it has neither point nor comma."""
         return set(self._readings) if re.search("[.,]", "".join(self.known)) else set()

@@ -26,13 +26,12 @@ def decimal_mark(column: Column, shown: set[str], separator: str | None) -> str 
     own = column.decimal_marks
     if len(own) < 2:
         return next(iter(own), None)
-    usually_points = separator in (",", None)
     if is_plain(column):
-        if usually_points or shown == {"."} or (not shown and separator != ";"):
+        if separator == "," or shown == {"."} or (not shown and separator != ";"):
             return "."
     elif len(shown) == 1:
         return next(iter(shown))
-    elif not shown and usually_points:
+    elif not shown and separator in (",", None):
         return "."
     raise unsettled_mark(column)
 

@@ -113,7 +113,7 @@ def _spelling(column: Column, kind: str, shown: set[str], dated: list[Column]) -
         spelling = Spelling(day_first=day_comes_first([column], _common_order(dated)))
         values = column.dates(spelling.day_first)
     else:
-        spelling = Spelling(decimal=decimal_mark(column, shown, None), unit=column.unit(None))
+        spelling = Spelling(decimal=decimal_mark(column, shown, separator=","), unit=column.unit(None))
         values = _numbers(column, spelling.decimal)
     strays = column.unread(values)
     if not len(strays):

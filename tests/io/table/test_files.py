@@ -215,8 +215,9 @@ def test_the_task_is_announced_and_can_be_overridden(read, values, classes):
     assert (read(text, classify=not classes).y.dtype.kind == "f") is classes
 
 
-def test_labels_that_differ_only_in_case_are_pointed_out(read):
-    assert "'Yes', 'yes' differ only in letter case" in read("x,label\n1,Yes\n2,yes\n3,no\n").notes[-1]
+@pytest.mark.parametrize("form", ["Yes", "yes.", "ｙｅｓ"])
+def test_labels_that_differ_only_in_form_are_pointed_out(read, form):
+    assert f"{form!r}, 'yes' differ only in letter case" in read(f"x,label\n1,{form}\n2,yes\n3,no\n").notes[-1]
 
 
 def test_another_column_never_makes_a_plain_number_a_thousand_times_larger(read):
@@ -256,6 +257,12 @@ def test_labels_by_option_are_categories_so_that_a_model_takes_them_as_labels(re
     (tmp_path / "more.csv").write_text(text.replace("\n1,", "\n7,"))
     joined = hkm.read([tmp_path / "table.csv", tmp_path / "more.csv"], "label", text="floor").X["floor"]
     assert joined.cat.categories.tolist() == ["1", "2", "7"]
+
+
+def test_samples_whose_names_count_down_keep_their_order_with_a_note(read):
+    data = read("t2,t1,t0,label\n5,6,7,a\n7,8,9,b\n", kind="series")
+    assert data.X[0].ravel().tolist() == [5, 6, 7]
+    assert "count down from 't2' to 't0'" in data.notes[-1]
 
 
 def test_a_table_of_only_the_target_says_what_it_lacks(read):

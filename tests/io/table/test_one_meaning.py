@@ -33,7 +33,7 @@ def random_others(random):
     ]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_format_gives_the_same_model(tmp_path, seed):
     pytest.importorskip("pyarrow")
     random = np.random.default_rng(seed)

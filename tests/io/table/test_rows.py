@@ -52,6 +52,11 @@ def test_a_row_of_gaps_is_there_to_be_predicted(read, text, fees):
     assert later.names == tuple(str(row + 1) for row in range(len(fees)))
 
 
+def test_a_row_of_gaps_may_come_first_where_there_is_no_header(read):
+    later = read(",\n1,5\n", like=read("2,6,0.5\n3,7,1.5\n", "3"), labels=False)
+    np.testing.assert_array_equal(later.X, [[np.nan, np.nan], [1, 5]])
+
+
 def test_an_empty_row_on_a_sheet_is_a_row_of_gaps(read, tmp_path):
     book = openpyxl.Workbook()
     for row in (["who", "fee"], ["a", 5], [], ["b", 8]):

@@ -46,6 +46,11 @@ def test_a_decimal_comma_in_text_leaves_typed_numbers_alone(workbook, options):
     assert hkm.read(path, **options).X.to_numpy().tolist() == [[2.375, 0.5], [4.625, 1.125], [7.875, 2.25]]
 
 
+def test_text_that_could_be_thousands_beside_decimal_commas_is_refused(workbook):
+    with pytest.raises(InputError, match="'count' holds '3.922'.*--decimal"):
+        hkm.read(workbook(["count", "rate"], ["3.922", "0,5"]))
+
+
 def test_typed_decimals_in_parquet_are_left_alone_too(parquet):
     path = parquet(price=[decimal.Decimal("2.375"), decimal.Decimal("4.625"), None], rate=["0,5", "1,5", "2,5"])
     np.testing.assert_array_equal(hkm.read(path).X, [[2.375, 0.5], [4.625, 1.5], [np.nan, 2.5]])
@@ -103,6 +108,12 @@ def test_parquet_keeps_long_integers_categories_durations_and_lists(parquet):
     assert hkm.read(path, "code", id="day").names[:2] == ("2024-02-01", "")
     with pytest.raises(InputError, match="table.parquet: the target 'embedding' holds lists"):
         hkm.read(path, "embedding")
+
+
+def test_a_model_learns_from_embeddings_in_parquet(parquet):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    data = hkm.read(parquet(embedding=list(X), y=X[:, 1]), "y")
+    assert hkm.HKMRegressor(effort="low").fit(*data).validation_score_ > 0.8
 
 
 @pytest.mark.parametrize("name", ["cut.parquet", "cut.xlsx", "cut.csv"])

@@ -32,7 +32,7 @@ def series_in_rows(table: Table, frame: pd.DataFrame, request: Request) -> np.nd
         for stem in known if known and set(known) <= set(found) else found:
             run, earlier = found[stem], {name: at for at, name in enumerate(known.get(stem, ()))}
             run = sorted(run, key=earlier.__getitem__) if set(run) <= set(earlier) else run
-            channels.append(_in_order(run, table) if stem else run)
+            channels.append(_in_order(run, table, request) if stem else run)
     used = {name for channel in channels for name in channel}
     if not used:
         raise InputError(f"{table.path} has no columns of numbers, so its rows are not series.")
@@ -68,13 +68,15 @@ def _parts(name: str) -> tuple[str, list[str]]:
     return (f"{channel[0]} " if channel else "") + _NUMBER.sub("#", rest), _NUMBER.findall(rest)
 
 
-def _in_order(run: list[str], table: Table) -> list[str]:
+def _in_order(run: list[str], table: Table, request: Request) -> list[str]:
     """Columns that some program sorted as text (t1, t10, t2) go back into the order of their numbers."""
     stems, found = zip(*map(_parts, run))
     if any(len(numbers) != 1 for numbers in found):
         return run
     places = np.array([float(number.replace(",", ".")) for (number,) in found])
-    if np.all(np.diff(places) < 0):
+    if np.all(np.diff(places) < 0):  # as wavenumbers and lags do
+        if not request.fitted:
+            request.notes.append(f"The columns count down from {run[0]!r} to {run[-1]!r}, and are read in that order.")
         return run
     if stems[0] == "#" and np.any(np.diff(places) < 0) and run != sorted(run) and np.any(places % 1):
         raise InputError(

@@ -186,6 +186,8 @@ def _typed(cells: np.ndarray | pd.Series) -> tuple[str | None, Any]:
         return None, None
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "text", cells
+    if cells.dtype.kind == "M":
+        return "date", cells.to_numpy("datetime64[us]")
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
         return "number", cells if cells.dtype.kind != "f" and np.any(np.abs(values) >= _EXACT_INTEGERS) else values

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hkm.data.cells import is_date, is_missing, is_number, numbers, unit
 from hkm.data.names import name_key, tidy
-from hkm.io.table.rows import Grid
+from hkm.io.table.rows import Grid, check_size
 from hkm.runtime.errors import InputError
 
 _TOP_ROWS = 200
@@ -56,7 +56,8 @@ def find_body(
     stop = _before_footnotes(rows, lines, start + header, by_length=header and grid.separator is not None)
     if not total_is_label and _ends_with_totals(rows[start + header : stop]):
         stop -= 1
-    gaps = _rows_of_gaps(grid, start, stop) if keep_empty else []
+    gaps = _rows_of_gaps(grid, start, stop, header) if keep_empty else []
+    check_size(len(gaps) * width, path)
     if start + header >= stop and not gaps:
         raise InputError(f"{path} has a header but no rows.")
     if start > comments:
@@ -208,12 +209,12 @@ def _adds_up(cells: list[str], total: str) -> bool:
     return any(np.isclose(np.nansum(values[:-1]), values[-1], rtol=_ROUNDING) and values[-1] for values in readings)
 
 
-def _rows_of_gaps(grid: Grid, start: int, stop: int) -> list[int]:
+def _rows_of_gaps(grid: Grid, start: int, stop: int, header: bool) -> list[int]:
     """The lines from row `start` to row `stop` that could be data with every value missing.
 
     In a text file such a row has its separators. On a sheet, or with a single column, it is a blank line.
     """
-    first, last = grid.lines[start], grid.lines[stop - 1]
+    first, last = grid.lines[start] if header or start else 0, grid.lines[stop - 1]
     gaps = {line for line in grid.empty if first < line and (line < last or stop == len(grid.rows))}
     if grid.separator is None or all(len(row) == 1 for row in grid.rows[start:stop]):
         for row, line, following in zip(grid.rows[start:stop], grid.lines[start:stop], grid.lines[start + 1 : stop]):

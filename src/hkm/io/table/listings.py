@@ -41,7 +41,8 @@ def _stem_column(table: Table, request: Request) -> str | None:
         return None
     for name, column in table.frame.items():
         cells = column.dropna()
-        if 2 * cells.nunique() <= len(cells) or (cells.dtype.kind == "f" and (cells % 1 != 0).any()):
+        fractions = cells.dtype.kind == "f" and (cells % 1 != 0).any()
+        if table.format.kinds.get(name) == "vector" or fractions or 2 * cells.nunique() <= len(cells):
             continue
         stems = [f"{cell:.0f}" if cells.dtype.kind == "f" else str(cell) for cell in cells.iloc[:5]]
         for base in [request.root] if request.root else _bases(table.path):

@@ -1,5 +1,6 @@
 """A table split into its inputs and what is to be predicted."""
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -56,7 +57,7 @@ def split_targets(table: Table, targets: Sequence[str], classify: bool | None = 
     if classify:
         y = _labels(first, table, rows)
         if alike := _alike(first):
-            notes.append(f"The labels {listed(alike)} differ only in letter case, but count as different classes.")
+            notes.append(f"The labels {listed(alike)} differ only in letter case or form, but are different classes.")
     else:
         y = np.column_stack([_numbers(frame[name], table) for name in names])
         y = y[:, 0] if len(names) == 1 else y
@@ -64,8 +65,13 @@ def split_targets(table: Table, targets: Sequence[str], classify: bool | None = 
 
 
 def _alike(column: pd.Series) -> list[str]:
-    labels = pd.Series(column.unique()).astype(str)
-    return sorted(labels[labels.map(name_key).duplicated(keep=False)], key=name_key)
+    """The labels that another one equals but for letter case, full-width letters or a final full stop."""
+
+    def key(label: str) -> str:
+        return name_key(unicodedata.normalize("NFKC", label)).removesuffix(".")
+
+    labels = pd.Series([str(label) for label in column.unique()])
+    return sorted(labels[labels.map(key).duplicated(keep=False)], key=key)
 
 
 def _labels(column: pd.Series, table: Table, rows: np.ndarray) -> np.ndarray:
