@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from math import prod, sqrt
+from math import ceil, prod, sqrt
 
 import numpy as np
 
-from hkm.features.kmeans import kmeans
+from hkm.features.kmeans import ITERATIONS, kmeans
 from hkm.features.orbits import turns_axes
 from hkm.features.patches import count_positions, normalise, windows
 from hkm.features.plan import plan
@@ -23,8 +23,18 @@ from hkm.runtime.sampling import draw_rows
 from hkm.runtime.source import Source
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
-SAMPLED_ITEMS = 256
-SAMPLED_PATCHES = 16_000
+SAMPLED_ITEMS = 256  # at least, since the patches of one item are much alike
+SAMPLED_PATCHES = 16_000  # enough for the covariance of patches with a few hundred numbers
+_PATCHES_PER_TEMPLATE = 4  # at least, so that a wide layer still has a choice
+_DISTANCE_ROWS = 512  # patches and centres whose median distance sets a radial layer's width
+_TILE_ITEMS = 32  # so that the sampled items make several tiles
+_ROUNDING = 1e-6  # of the patches' mean: a spread below this is float32's rounding, not variation
+
+# The budget that is allowed for each number of an array, counting its copies and what is held beside it.
+_TEMPLATE_BYTES = 16
+_COVARIANCE_BYTES = 48
+_PATCH_BYTES = 32
+_ITEM_BYTES = 16
 
 
 def fit_network(network: Network, items: Source, width: int, rng: np.random.Generator) -> Network:
@@ -66,7 +76,7 @@ class _Fitter:
     def _templates(self, before: Sequence[Layer], layer: Conv | Dense, patch: Shape) -> Conv | Dense:
         count, templates, bias = layer.count(patch, self.width), layer.templates, layer.bias
         if isinstance(templates, str):
-            _check_room(layer, 16 * count * prod(patch))
+            _check_room(layer, _TEMPLATE_BYTES * count * prod(patch))
             if templates == "gaussian":
                 drawn = self.rng.standard_normal((count, prod(patch)), np.float32) / sqrt(prod(patch))
             else:
@@ -81,16 +91,15 @@ class _Fitter:
         if cluster:
             chosen = kmeans(patches, count, self.rng)
         else:
-            squares = np.einsum("ij,ij->i", patches, patches, dtype=np.float64) + 1e-200
-            chosen = patches[
-                self.rng.choice(len(patches), count, replace=count > len(patches), p=squares / squares.sum())
-            ]
+            squares = np.einsum("ij,ij->i", patches, patches, dtype=np.float64) + 1e-200  # all may be blank
+            rows = self.rng.choice(len(patches), count, replace=count > len(patches), p=squares / squares.sum())
+            chosen = patches[rows]
         norms = np.linalg.norm(chosen.astype(np.float64), axis=1, keepdims=True)
         return chosen / np.where(norms > 0, norms, 1)
 
     def _inputs(self, before: Sequence[Layer], layer: Templated, patch: Shape, count: int) -> np.ndarray:
         """A sample of the vectors that the layer's templates will meet."""
-        wanted = max(SAMPLED_PATCHES, 4 * count)
+        wanted = _patches_for(count)
         if isinstance(layer, Conv):
             return self._sample(before, layer, wanted)
         if before and self.raw_patches is not None and self.raw_patches[0] is before[-1]:
@@ -101,19 +110,23 @@ class _Fitter:
         centers, norm, depth = layer.centers, layer.norm, prod(patch)
         if not isinstance(centers, str) and not isinstance(norm, str):
             return layer
-        _check_room(layer, 16 * depth * (count + depth * (norm == "full" if isinstance(norm, str) else 0)))
-        patches = self.rng.permutation(self._sample(before, layer, max(SAMPLED_PATCHES, 4 * count)))
+        full = isinstance(norm, str) and norm == "full"
+        _check_room(layer, _TEMPLATE_BYTES * depth * (count + (depth if full else 0)))
+        patches = self.rng.permutation(self._sample(before, layer, _patches_for(count)))
         if isinstance(centers, str):
-            centers = kmeans(patches, count, self.rng, iterations=20 if centers == "kmeans" else 0)
+            centers = kmeans(patches, count, self.rng, iterations=ITERATIONS if centers == "kmeans" else 0)
         if isinstance(norm, str):
-            squares = squared_distances(patches[:512], np.float32(centers).reshape(count, -1)[:512])
+            squares = squared_distances(
+                patches[:_DISTANCE_ROWS], np.float32(centers).reshape(count, -1)[:_DISTANCE_ROWS]
+            )
             scale = 1 / sqrt(np.median(squares[squares > 0])) if squares.any() else 1.0
-            norm = scale if norm == "scalar" else scale * (np.eye(depth) if norm == "full" else np.ones(depth))
+            unit = np.eye(depth) if full else np.ones(depth)
+            norm = scale if norm == "scalar" else scale * unit
         return replace(layer, centers=centers.reshape(count, *patch), norm=norm)
 
     def _whitening(self, before: Sequence[Layer], layer: PatchNorm, patch: Shape) -> PatchNorm:
         depth = prod(patch)
-        _check_room(layer, 48 * depth**2)
+        _check_room(layer, _COVARIANCE_BYTES * depth**2)
         patches = self._sample(before, layer, SAMPLED_PATCHES)
         group = self.group if self.group is not None and self.group.rigid else None
         if group is not None and turns_axes(group, len(patch) - 1) and patch[0] != patch[1]:
@@ -121,11 +134,14 @@ class _Fitter:
         if any(isinstance(earlier, Templated | Windowed) for earlier in walk(before)):
             group = None  # the channels no longer just follow the positions around
         mean, covariance = moments(patches, patch, group)
-        matrix = np.eye(depth) - (layer.center and depth > 1) / depth
+        matrix = np.eye(depth)
+        if layer.center and depth > 1:
+            matrix -= 1 / depth  # takes each patch's own mean off it
         if layer.whiten is not None:
             matrix = matrix @ inverse_root(matrix @ covariance @ matrix, layer.whiten)
         spread = sqrt(max(np.sum(matrix * (covariance @ matrix)), 0))
-        matrix /= spread if spread > 1e-6 * sqrt(np.sum(matrix**2) * np.mean(mean**2)) else 1
+        if spread > _ROUNDING * sqrt(np.sum(matrix**2) * np.mean(mean**2)):
+            matrix /= spread
         fitted = replace(layer, mean=mean.astype(np.float32), matrix=matrix.astype(np.float32))
         self.raw_patches = (fitted, patches)
         return fitted
@@ -136,20 +152,23 @@ class _Fitter:
         axes = window.axes(compute.shape) if window is not None and len(compute.shape) > 1 else None
         positions = count_positions(axes) if axes else 1
         depth = compute.shape[-1] * prod(axis.size for axis in axes) if axes else prod(compute.shape)
-        wanted = min(wanted, max(1, current().memory // (32 * depth)))
-        items = self._some_items(max(SAMPLED_ITEMS, -(-wanted // positions)))
-        each = min(positions, -(-wanted // len(items)))
+        wanted = min(wanted, max(1, current().memory // (_PATCH_BYTES * depth)))
+        items = self._some_items(max(SAMPLED_ITEMS, ceil(wanted / positions)))
+        each = min(positions, ceil(wanted / len(items)))
         chosen = np.array([self.rng.choice(positions, each, replace=False) for _ in items]) if axes else None
 
         def work(span: slice) -> np.ndarray:
             maps = compute(items[span])
-            return (maps if axes is None or chosen is None else windows(maps, axes, chosen[span])).reshape(-1, depth)
+            if axes is not None and chosen is not None:
+                maps = windows(maps, axes, chosen[span])
+            return maps.reshape(-1, depth)
 
-        return np.concatenate(list(map_tiles(work, spans(len(items), rows_per_tile(compute.peak, most=32)))))
+        return np.concatenate(list(map_tiles(work, spans(len(items), rows_per_tile(compute.peak, most=_TILE_ITEMS)))))
 
     def _some_items(self, count: int) -> np.ndarray:
         """A sample of the inputs, each under a random element of the group. It is read once."""
-        count = min(count, len(self.items), max(1, current().memory // (16 * prod(self.items.shape[1:]))))
+        affordable = max(1, current().memory // (_ITEM_BYTES * prod(self.items.shape[1:])))
+        count = min(count, len(self.items), affordable)
         if count not in self.drawn:
             rows = draw_rows(len(self.items), count, self.rng)
             items = np.array(self.items[rows], np.float32)
@@ -158,6 +177,10 @@ class _Fitter:
                     items[row] = self.group.act(items[row : row + 1], element)[0].copy()
             self.drawn[count] = items
         return self.drawn[count]
+
+
+def _patches_for(templates: int) -> int:
+    return max(SAMPLED_PATCHES, _PATCHES_PER_TEMPLATE * templates)
 
 
 def _check_room(layer: Layer, size: int) -> None:

@@ -16,7 +16,7 @@ from hkm.runtime.simd import lanes, load, maximum, splat, store, total, where_ab
 RAMP, LEAKY, STEP, RAMPS = range(4)
 
 
-class Layout(NamedTuple):
+class PatchMap(NamedTuple):
     """Where patches are read and where their responses go. Positions are listed segment by segment."""
 
     starts: np.ndarray  # (positions,) offset of each patch in a padded item
@@ -45,7 +45,7 @@ class Bank(NamedTuple):
 def respond(
     blas: int,
     items: np.ndarray,
-    layout: Layout,
+    patch_map: PatchMap,
     bank: Bank,
     patches: np.ndarray,
     responses: np.ndarray,
@@ -53,14 +53,14 @@ def respond(
     out: np.ndarray,
 ) -> None:
     """Add the activations of `items` (n, cells) to `out` (n, rows, channels). The other arrays are scratch."""
-    positions, rows = len(layout.starts), patches.shape[1]
+    positions, rows = len(patch_map.starts), patches.shape[1]
     cosets, panels, _, panel = bank.weights.shape
     first, count = 0, len(items) * positions
     while first < count:
         # A tile is part of one item or several whole ones, so that no sum depends on an item's place in the batch.
         size = min(rows, positions - first % positions) if positions > rows else rows // positions * positions
         size = min(size, count - first)
-        _gather(blas, items, layout, bank, first, size, patches)
+        _gather(blas, items, patch_map, bank, first, size, patches)
         for coset in range(cosets):
             for part in range(panels):
                 slot = part if bank.kind == RAMPS else 0
@@ -68,30 +68,30 @@ def respond(
                 if bank.kind == RAMPS or responses.shape[1] > 1:
                     _mix(responses, slot, size, squares)
                 if bank.kind != RAMPS:
-                    _pool(responses, 0, squares, layout, bank, coset, part * panel, first, size, out)
+                    _pool(responses, 0, squares, patch_map, bank, coset, part * panel, first, size, out)
             if bank.kind == RAMPS:
                 _thresholds(squares, size, bank)
                 for part in range(panels):
-                    _pool(responses, part, squares, layout, bank, coset, part * panel, first, size, out)
+                    _pool(responses, part, squares, patch_map, bank, coset, part * panel, first, size, out)
         first += size
 
 
 @jit()
 def _gather(
-    blas: int, items: np.ndarray, layout: Layout, bank: Bank, first: int, size: int, patches: np.ndarray
+    blas: int, items: np.ndarray, patch_map: PatchMap, bank: Bank, first: int, size: int, patches: np.ndarray
 ) -> None:
     """Fill patches[0] with the tile's patches, by way of patches[1] if they go through a matrix."""
     _, rows, stride = patches.shape
-    taps, mean, depth = layout.taps, bank.mean, len(layout.taps)
+    taps, mean, depth = patch_map.taps, bank.mean, len(patch_map.taps)
     through = len(bank.matrix) > 0
     target, lead = (1, 0) if through else (0, bank.lead)
-    item, position = divmod(first, len(layout.starts))
+    item, position = divmod(first, len(patch_map.starts))
     for row in range(size):
-        start = layout.starts[position]
+        start = patch_map.starts[position]
         for tap in range(depth):
             patches[target, row, np.uintp(lead + tap)] = items[item, np.uintp(start + taps[tap])] - mean[tap]
         position += 1
-        if position == len(layout.starts):
+        if position == len(patch_map.starts):
             item, position = item + 1, 0
     if through:
         gemm(
@@ -172,7 +172,7 @@ def _pool(
     responses: np.ndarray,
     slot: int,
     thresholds: np.ndarray,
-    layout: Layout,
+    patch_map: PatchMap,
     bank: Bank,
     coset: int,
     channel: int,
@@ -186,11 +186,11 @@ def _pool(
     step, zero, level, kind = lanes(out), splat(out, 0), splat(out, bank.level), bank.kind
     row = 0
     while row < size:
-        item, position = divmod(first + row, len(layout.starts))
-        segment = layout.segment[position]
-        run = min(size - row, layout.ends[segment] - position)
+        item, position = divmod(first + row, len(patch_map.starts))
+        segment = patch_map.segment[position]
+        run = min(size - row, patch_map.ends[segment] - position)
         for mirror in range(mirrors):
-            target = (item * outputs + layout.place[coset, mirror, segment]) * channels + channel
+            target = (item * outputs + patch_map.place[coset, mirror, segment]) * channels + channel
             for column in range(0, panel, 2 * step):
                 start = ((slot * mirrors + mirror) * rows + row) * panel + column
                 u = v = zero

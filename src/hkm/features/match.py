@@ -1,7 +1,7 @@
 """The fast step: patches, templates, a nonlinearity and the first sums of a pooling, in one compiled loop."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 
 import numpy as np
 
@@ -16,9 +16,15 @@ from hkm.runtime.gemm import aligned, gemm_address
 from hkm.runtime.simd import VECTOR_BYTES
 
 _LANES = VECTOR_BYTES // 4
-_PAIR = 2 * _LANES
+_PAIR = 2 * _LANES  # the loop pools two vectors at a time
 _SMALL_PRODUCT = 1_000_000  # multiplications up to which OpenBLAS works in place, without packing its operands
-_CACHE_BYTES = 500_000
+_CACHE_BYTES = 500_000  # for a tile's responses, which are pooled before they leave the cache
+_NARROW_PANEL = 64  # templates in a panel while its product is that small
+_WIDE_PANEL = 512  # for deeper patches, where a large product repays the packing
+_ROW_UNIT = 24  # patches in a tile are a multiple of this, which the row counts of BLAS's inner loops divide
+_NARROW_ROWS = 96  # the most patches in a tile, with narrow panels
+_WIDE_ROWS = 256  # and with wide ones
+_MIRROR_GAIN = 4  # splitting a patch costs a product with its basis, repaid past this many responses for each tap
 
 
 def fused_form(layer: Layer | None) -> tuple[int, float] | None:
@@ -58,15 +64,18 @@ class Match:
         patch = (*(axis.size for axis in axes), channels)
         width, depth = len(linear.templates), prod(patch)
         self.order = group.order(patch) if group else 1
-        sharing = share(group, patch, use_mirrors=norm is not None or self.order * width > 4 * depth)
-        self.layout = _layout(axes, channels, cuts, group, sharing)
+        # A PatchNorm's matrix takes the split with it for nothing.
+        use_mirrors = norm is not None or self.order * width > _MIRROR_GAIN * depth
+        sharing = share(group, patch, use_mirrors=use_mirrors)
+        self.patch_map = _patch_map(axes, channels, cuts, group, sharing)
         self.bank = _bank(patch, norm, linear, activation, group, sharing)
         self.signs = 2 if self.bank.kind == loops.RAMPS else 1
         self.shape: Shape = (*(len(edges) - 1 for edges in cuts), self.signs * width)
         _, panels, _, panel = self.bank.weights.shape
+        # The responses that are held at once, as (panels, mirrors): a threshold needs those of all panels.
         self.kept = (panels if self.signs == 2 else 1, sharing.elements.shape[1])
-        deep = panel > 64
-        self.rows = 256 if deep else int(np.clip(_CACHE_BYTES // (4 * prod(self.kept) * panel) // 24 * 24, 24, 96))
+        in_cache = _CACHE_BYTES // (4 * prod(self.kept) * panel) // _ROW_UNIT * _ROW_UNIT
+        self.rows = _WIDE_ROWS if panel > _NARROW_PANEL else int(np.clip(in_cache, _ROW_UNIT, _NARROW_ROWS))
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         bank, count = self.bank, len(batch)
@@ -76,7 +85,7 @@ class Match:
         loops.respond(
             gemm_address(),
             np.require(pad(batch, self.axes), np.float32, ["C", "W"]).reshape(count, -1),
-            self.layout,
+            self.patch_map,
             bank,
             aligned((2, self.rows, _round_up(depth, _LANES))),
             aligned((*self.kept, self.rows, panel)),
@@ -90,9 +99,9 @@ def _round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
-def _layout(
+def _patch_map(
     axes: Sequence[Axis], channels: int, cuts: Sequence[np.ndarray], group: Group | None, sharing: Sharing
-) -> loops.Layout:
+) -> loops.PatchMap:
     starts, taps = offsets(axes, channels)
     grid = tuple(len(edges) - 1 for edges in cuts)
     segment = np.zeros(1, np.intp)
@@ -102,8 +111,12 @@ def _layout(
     assert len(order) == count_positions(axes)
     moved = np.argsort(permutations(group, (*grid, 1)), axis=1) if group else np.arange(prod(grid))[None]
     place = sharing.elements[..., None] * prod(grid) + moved[sharing.elements]
-    return loops.Layout(
-        starts[order], taps, segment[order], np.cumsum(np.bincount(segment)), np.ascontiguousarray(place)
+    return loops.PatchMap(
+        starts=starts[order],
+        taps=taps,
+        segment=segment[order],
+        ends=np.cumsum(np.bincount(segment)),
+        place=np.ascontiguousarray(place),
     )
 
 
@@ -125,9 +138,9 @@ def _bank(
         turned = sharing.basis.T @ turned
         matrix = sharing.basis if matrix is None else matrix @ sharing.basis
 
-    widest = 64 if 96 * 64 * (depth + lead) <= 2 * _SMALL_PRODUCT else 512
-    panels = -(-width // widest)
-    panel = _round_up(-(-width // panels), _PAIR)
+    small = _NARROW_ROWS * _NARROW_PANEL * (depth + lead) <= 2 * _SMALL_PRODUCT
+    panels = ceil(width / (_NARROW_PANEL if small else _WIDE_PANEL))
+    panel = _round_up(ceil(width / panels), _PAIR)
     flat = np.zeros((len(turned), lead + depth, panels * panel), np.float32)
     flat[:, lead:, :width] = turned
     flat[:, :lead, :width] = linear.bias if lead else 0
@@ -143,4 +156,16 @@ def _bank(
     splits = np.concatenate([[0], lead + sharing.splits[1:]])
     form = fused_form(activation)
     assert form is not None
-    return loops.Bank(mean, through, power, floor, lead, splits, weights, width, *form)
+    kind, level = form
+    return loops.Bank(
+        mean=mean,
+        matrix=through,
+        power=power,
+        floor=floor,
+        lead=lead,
+        splits=splits,
+        weights=weights,
+        width=width,
+        kind=kind,
+        level=level,
+    )

@@ -26,7 +26,10 @@ def permutations(group: Group, shape: Shape) -> np.ndarray:
 
 def turns_axes(group: Group, axes: int) -> bool:
     """Whether some element swaps height and width."""
-    return axes == 2 and any(abs(move[0] - move[1]) == 2 for move in permutations(group, (2, 2, 1)))
+    if axes != 2:
+        return False
+    # In a 2 x 2 image, the first row then comes from a column, whose cells are two apart.
+    return any(abs(move[0] - move[1]) == 2 for move in permutations(group, (2, 2, 1)))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from hkm.layers.windows import Axis
 
 
 def padded_length(axis: Axis) -> int:
+    """The cells from the start of the first window to the end of the last."""
     return (axis.out - 1) * axis.stride + (axis.size - 1) * axis.dilation + 1
 
 

@@ -14,18 +14,20 @@ from scipy import sparse
 from hkm.features import steps
 from hkm.features.match import Match, fused_form
 from hkm.features.orbits import permutations, turns_axes
-from hkm.features.scan import Scan, scans
+from hkm.features.scan import SignalScan, scans
+from hkm.features.scan_loops import PLANES
 from hkm.features.shifts import needed_group
-from hkm.features.steps import Step
+from hkm.features.steps import BatchMap
 from hkm.features.strips import Strips, suits_strips
 from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
-from hkm.layers.modes import is_linear
+from hkm.layers.modes import Mode, is_linear
 from hkm.layers.pooling import BoxPooling, Pooling
 from hkm.layers.structure import Branching
 from hkm.layers.windows import Axis
+from hkm.runtime.devices import Device
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
 from hkm.runtime.source import Source
@@ -33,6 +35,11 @@ from hkm.runtime.tiles import rows_per_batch, rows_per_tile, stack_tiles
 
 # A signal's length: no step needs it any more; it is still passed along; some step was made for it.
 _FREE, _PASSED, _BOUND = range(3)
+
+_PASS_BYTES = 4e6  # of the largest array in one pass through the steps, so that the next step finds it in cache
+_TILE_MAPS, _TILE_VECTORS = 32, 1024  # items in a tile at most, so that small sets still keep the threads busy
+_EQUAL_WEIGHTS = 1e-12  # a difference between float64 pooling weights that is only rounding
+_EQUAL_SHARE = 1e-6  # the same for float32 arrays, as a share of the largest entry
 
 
 @dataclass(frozen=True)
@@ -42,14 +49,14 @@ class Plan:
     With `any_length` the same steps serve signals of every length.
     """
 
-    steps: Sequence[Step]
+    steps: Sequence[BatchMap]
     shape: Shape
     peak: int
     any_length: bool
     network: Network
     input_shape: Shape
     orbits: bool = True
-    _on_devices: dict[tuple[Any, Shape], Step] = field(default_factory=dict, init=False)
+    _on_devices: dict[tuple[Device, Shape], BatchMap] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process plans for its own processor."""
@@ -64,7 +71,7 @@ class Plan:
                 self._on_devices.clear()
                 self._on_devices[device, shape] = compute
             return compute(batch)
-        rows = rows_per_tile(self.peak, ideal_bytes=4e6)
+        rows = rows_per_tile(self.peak, ideal_bytes=_PASS_BYTES)
         out = np.empty((len(batch), *self.shape), np.float32)
         for start in range(0, len(batch), rows):
             out[start : start + rows] = steps.run(self.steps, np.asarray(batch[start : start + rows], np.float32))
@@ -72,7 +79,7 @@ class Plan:
 
     def map(self, items: Source, *, label: str | None = None) -> np.ndarray:
         """The outputs for all of `items`, in tiles."""
-        rows = rows_per_batch(self.peak, ideal_bytes=8e6, most=32 if len(items.shape) > 2 else 1024)
+        rows = rows_per_batch(self.peak, most=_TILE_MAPS if len(items.shape) > 2 else _TILE_VECTORS)
         shape = (len(items), *self.shape)
         return stack_tiles(
             lambda span: self(items[span]), shape, rows, label=label, tile_bytes=4 * self.peak, portable=True
@@ -93,16 +100,17 @@ def plan(network: Network, shape: Shape) -> Plan:
 def plan_orbits(network: Network, shape: Shape) -> Plan:
     """Like `plan`, but stop short of the mean: the outputs have an axis for the elements of the group."""
     group = needed_group(network, shape)
-    final = (group.order(shape) if group else 1, *[shape, *network.shapes(shape)][-1])
+    output = [shape, *network.shapes(shape)][-1]
+    final = (group.order(shape) if group else 1, *output)
     shared = group is None or (group.rigid and len(shape) > 1)
-    planner = _Planner(shape, group if shared else None, 1)
-    chain = planner.follow(network.layers)
-    any_length = planner.length == _FREE and (group is None or "shifts" not in (group.name or "shifts"))
+    planner = _Planner(shape, group if shared else None, copies=1)
+    chain, peak = planner.follow(network.layers), planner.peak
+    group_fixes_length = group is not None and (not group.name or "shifts" in group.name)
     if group is None or shared:
-        return Plan([*chain, partial(steps.reshape, final)], final, planner.peak, any_length, network, shape)
-    return Plan(
-        [partial(steps.passes, group, chain)], final, max(planner.peak, 4 * prod(final)), any_length, network, shape
-    )
+        chain = [*chain, partial(steps.reshape, final)]
+    else:
+        chain, peak = [partial(steps.passes, group, chain)], max(peak, 4 * prod(final))
+    return Plan(chain, final, peak, planner.length == _FREE and not group_fixes_length, network, shape)
 
 
 class _Planner:
@@ -113,17 +121,17 @@ class _Planner:
         self.shape, self.group, self.copies = shape, group, copies
         self.peak = 4 * prod(shape) * copies
         self.length = _PASSED
-        self.steps: list[Step] = []
+        self.steps: list[BatchMap] = []
         self.waiting: deque[Layer] = deque()
 
-    def follow(self, layers: Sequence[Layer]) -> list[Step]:
+    def follow(self, layers: Sequence[Layer]) -> list[BatchMap]:
         self.waiting.extend(layers)
         while self.waiting:
             self._layer(self.waiting.popleft())
         self._expand()
         return self.steps
 
-    def _add(self, step: Step, shape: Shape, *, scratch: int = 0) -> None:
+    def _add(self, step: BatchMap, shape: Shape, *, scratch: int = 0) -> None:
         self.steps.append(step)
         self.shape = shape
         self.peak = max(self.peak, 4 * self.copies * max(prod(shape), scratch))
@@ -169,8 +177,8 @@ class _Planner:
         self._expand()
         for _ in layers[1:]:
             self.waiting.popleft()
-        scan = Scan(layers, self.shape)
-        self._add(scan, scan.shape, scratch=3 * scan.bank.bias.size * prod(scan.shape[:-1]))
+        scan = SignalScan(layers, self.shape)
+        self._add(scan, scan.shape, scratch=PLANES * scan.bank.bias.size * prod(scan.shape[:-1]))
         self.length = _FREE if self.length == _PASSED else self.length
 
     def _pooling(self, layer: Pooling) -> None:
@@ -192,7 +200,7 @@ class _Planner:
             return False
         pairs = [(matrix, matrix[::-1][:, ::-1]) for matrix in matrices]
         pairs += [(matrices[0], matrices[1])] if turns_axes(self.group, len(matrices)) else []
-        return all(a.shape == b.shape and abs(a - b).max() < 1e-12 for a, b in pairs)
+        return all(a.shape == b.shape and abs(a - b).max() < _EQUAL_WEIGHTS for a, b in pairs)
 
     def _branches(self, layer: Branching) -> None:
         planners = [_Planner(self.shape, self.group, self.copies) for _ in layer.branches]
@@ -235,7 +243,8 @@ class _Planner:
     def _radial(self, layer: Radial) -> None:
         self._expand()
         centers = np.array(layer.centers, np.float32).reshape(len(layer.centers), -1)
-        axes, shape = layer.axes(self.shape) if len(self.shape) > 1 else (), layer.output_shape(self.shape, 0)
+        axes = layer.axes(self.shape) if len(self.shape) > 1 else ()
+        shape = layer.output_shape(self.shape, 0)
         step = partial(steps.radial, centers, np.array(layer.norm, np.float32), axes)
         self._add(step, shape, scratch=prod(shape[:-1]) * centers.shape[1])
 
@@ -283,7 +292,7 @@ class _Planner:
 @dataclass(frozen=True, eq=False, repr=False)
 class _OrbitPool(PlainLayer):
     order: int
-    mode: Any
+    mode: Mode
 
     def output_shape(self, shape: Shape, width: int) -> Shape:
         return (*shape[:-1], shape[-1] // self.order)
@@ -297,7 +306,7 @@ def _is_linear_pooling(layer: Layer | None) -> bool:
 
 
 def _alike(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.abs(a - b).max() <= 1e-6 * np.abs(a).max())
+    return bool(np.abs(a - b).max() <= _EQUAL_SHARE * np.abs(a).max())
 
 
 def _cuts(matrices: Sequence[sparse.csr_array], group: Group | None) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """The fast step for signals: convolutions at many scales, steps, ramps and winners, and box means, at any length."""
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from hkm.runtime.simd import VECTOR_BYTES
 LANES = VECTOR_BYTES // 4
 
 _EDGES = {"same": loops.ZERO, "circular": loops.CIRCULAR, "reflect": loops.REFLECT}
-_ONE = (1, (1,))
-_PLANES: dict[Layer, int] = {Step(): 0, Relu(): 1}
+_ONE = (1, (1,))  # a stride of one, in either spelling
+_PLANE_OF: dict[Layer, int] = {Step(): loops.STEPS, Relu(): loops.RAMPS}
 _PIECE = 1 << 13  # positions; longer sums go on in float64
 
 
 def scans(layers: Sequence[Layer], shape: Shape) -> bool:
-    """Whether `Scan` can do these three layers: convolutions, activations and a pooling.
+    """Whether `SignalScan` can do these three layers: convolutions, activations and a pooling.
 
     Each of the first two may be a Concat of several, and a convolution in one may follow a moving mean.
     """
@@ -42,16 +43,19 @@ def _branches(layer: Layer) -> Sequence[Sequence[Any]]:
 
 
 def _plane(activation: Layer) -> int | None:
-    return 2 if isinstance(activation, Winner) else _PLANES.get(activation)
+    """Which of the loop's sums gives this activation, if any does."""
+    return loops.WINS if isinstance(activation, Winner) else _PLANE_OF.get(activation)
 
 
 def _is_filter(branch: Sequence[Layer], rivals: int) -> bool:
+    """Whether the loop can do this branch: a convolution, alone or after a centred moving mean."""
     match branch:
         case [Conv() as conv]:
             return conv.stride in _ONE and conv.padding in _EDGES and len(conv.templates) % rivals == 0
         case [Pool(mode="mean") as mean, Conv() as conv]:
             counts_zeros = mean.count_padding and mean.padding == "same"
-            return mean.stride in _ONE and _only(mean.size) % 2 == 1 and not counts_zeros and _is_filter([conv], rivals)
+            centred = mean.stride in _ONE and _only(mean.size) % 2 == 1
+            return centred and not counts_zeros and _is_filter([conv], rivals)
     return False
 
 
@@ -59,7 +63,7 @@ def _only(size: int | tuple[int, ...]) -> int:
     return size if isinstance(size, int) else size[0]
 
 
-class Scan:
+class SignalScan:
     """Three layers that `scans` accepts. Only the channels of `shape` bind it: a batch may have any length.
 
     Sixteen templates go together: neighbours, or under a Winner those with the same place in sixteen neighbouring
@@ -76,10 +80,18 @@ class Scan:
             reach = (_only(conv.size) - 1) * _only(conv.dilation)
             parts.append(self._panels(conv, rivals, panels))
             first, panels = panels, panels + len(parts[-1][0])
-            convs.append((_only(mean[0].size) // 2 if mean else 0, reach // 2, reach - reach // 2, first, panels))
+            half = _only(mean[0].size) // 2 if mean else 0
+            convs.append((half, reach // 2, reach - reach // 2, first, panels))
         counts, taps, weights, bias, lanes = map(np.concatenate, zip(*parts))
-        firsts, edge = np.concatenate([[0], np.cumsum(counts)]), _EDGES[filters[0][-1].padding]
-        self.bank = loops.Bank(np.array(convs), firsts, taps, aligned(weights.shape), bias, rivals, edge)
+        self.bank = loops.Bank(
+            convs=np.array(convs),
+            firsts=np.concatenate([[0], np.cumsum(counts)]),
+            taps=taps,
+            weights=aligned(weights.shape),
+            bias=bias,
+            rivals=rivals,
+            edge=_EDGES[filters[0][-1].padding],
+        )
         self.bank.weights[:] = weights
         self.margin = max(before + after for _, before, after, _, _ in convs) + loops.OVERRUN
         self.columns = np.concatenate([lanes + (_plane(layer) or 0) * bias.size for layer in activations])
@@ -87,7 +99,7 @@ class Scan:
     def _panels(self, conv: Conv, rivals: int, first: int) -> tuple[np.ndarray, ...]:
         """For each panel its number of taps; their offsets and weights; the biases; and each template's lane."""
         width, depth, pack = len(conv.templates), _only(conv.size) * self.channels, rivals * LANES
-        rows = np.zeros((-(-width // pack) * pack, 1 + depth), np.float32)
+        rows = np.zeros((ceil(width / pack) * pack, 1 + depth), np.float32)  # each template's bias, then its weights
         rows[:width, 0] = 0 if conv.bias is None else conv.bias
         rows[:width, 1:] = np.reshape(conv.templates, (width, depth))
         panels = rows.reshape(-1, LANES, rivals, 1 + depth).transpose(0, 2, 3, 1).reshape(-1, 1 + depth, LANES)
@@ -100,10 +112,10 @@ class Scan:
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         count, length, _ = batch.shape
         parts = self.shape[0] if len(self.shape) > 1 else 1
-        cells = [(part * length // parts, -(-(part + 1) * length // parts)) for part in range(parts)]
+        cells = [(part * length // parts, ceil((part + 1) * length / parts)) for part in range(parts)]
         pieces = [[(at, min(at + _PIECE, end)) for at in range(low, end, _PIECE)] for low, end in cells]
         ranges = np.array([piece for cell in pieces for piece in cell], np.intp)
-        sums = np.zeros((count, len(ranges), 3, self.bank.bias.size), np.float32)
+        sums = np.zeros((count, len(ranges), loops.PLANES, self.bank.bias.size), np.float32)
         padded = np.empty((length + self.margin) * self.channels, np.float32)
         responses = aligned((1 + self.bank.rivals) * loops.RUN * LANES)
         loops.scan(np.require(batch, np.float32, ["C", "W"]), ranges, self.bank, padded, responses, sums)

@@ -11,8 +11,10 @@ from hkm.runtime.jit import jit
 from hkm.runtime.simd import inlined, lanes, load, maximum, splat, store, where_above
 
 ZERO, CIRCULAR, REFLECT = range(3)
+STEPS, RAMPS, WINS = range(3)  # the sums that are kept for each template, in a plane each
+PLANES = 3
 RUN = 32  # positions whose responses are held at a time
-OVERRUN = 3  # positions that are read past the end of a run
+OVERRUN = 3  # positions that are read past the end of a run, since they go four at a time
 
 
 class Bank(NamedTuple):
@@ -31,7 +33,7 @@ class Bank(NamedTuple):
 def scan(
     items: np.ndarray, cells: np.ndarray, bank: Bank, padded: np.ndarray, responses: np.ndarray, out: np.ndarray
 ) -> None:
-    """For each range of positions in `cells`, add the sums of steps, ramps and wins to `out` (n, cells, 3, lanes)."""
+    """For each range of positions in `cells`, add its steps, ramps and wins to `out` (n, cells, PLANES, lanes)."""
     step, zero, width, channels = lanes(out), splat(out, 0), out.shape[3], items.shape[2]
     convs, firsts, taps, weights, bias, rivals, edge = bank
     for item in range(len(items)):
@@ -69,10 +71,10 @@ def scan(
                                 steps += where_above(response, zero, 1, zero)
                                 ramps += maximum(response, zero)
                                 wins += where_above(load(responses, row * step), response, zero, 1)
-                            at = (item * len(cells) + cell) * 3 * width + panel * step
+                            at = (item * len(cells) + cell) * PLANES * width + panel * step
                             store(out, at, load(out, at) + steps)
-                            store(out, at + width, load(out, at + width) + ramps)
-                            store(out, at + 2 * width, load(out, at + 2 * width) + wins)
+                            store(out, at + RAMPS * width, load(out, at + RAMPS * width) + ramps)
+                            store(out, at + WINS * width, load(out, at + WINS * width) + wins)
 
 
 @inlined

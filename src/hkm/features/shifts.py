@@ -8,7 +8,7 @@ from hkm.layers.groups import as_group
 from hkm.layers.linear import Windowed
 from hkm.layers.structure import Branching
 
-_FOLLOWS, _INVARIANT, _NEITHER = range(3)
+_FOLLOWS, _INVARIANT, _NEITHER = range(3)  # a shifted input shifts the output, leaves it as it is, or neither
 
 
 def needed_group(network: Network, shape: Shape) -> Group | None:

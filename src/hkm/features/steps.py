@@ -14,12 +14,12 @@ from hkm.layers.modes import Mode, reduce
 from hkm.layers.pooling import BoxPooling
 from hkm.layers.windows import Axis
 
-Step = Callable[[np.ndarray], np.ndarray]
+BatchMap = Callable[[np.ndarray], np.ndarray]
 
 _DENSE_UP_TO = 128  # cells on an axis; beyond that a pooling matrix is applied as a sparse one
 
 
-def run(steps: Sequence[Step], batch: np.ndarray) -> np.ndarray:
+def run(steps: Sequence[BatchMap], batch: np.ndarray) -> np.ndarray:
     for step in steps:
         batch = step(batch)
     return batch
@@ -102,14 +102,14 @@ def summarise(spread: bool, orbits: np.ndarray) -> np.ndarray:
     return np.concatenate([mean, np.sqrt(np.einsum("ng...,ng...->n...", apart, apart) / orbits.shape[1])], axis=-1)
 
 
-def passes(group: Group, steps: Sequence[Step], batch: np.ndarray) -> np.ndarray:
+def passes(group: Group, steps: Sequence[BatchMap], batch: np.ndarray) -> np.ndarray:
     """(n, order, ...): one pass per element, for a group whose passes can share nothing."""
     return np.stack([run(steps, group.act(batch, element)) for element in range(group.order(batch.shape[1:]))], axis=1)
 
 
-def add(branches: Sequence[Sequence[Step]], batch: np.ndarray) -> np.ndarray:
+def add(branches: Sequence[Sequence[BatchMap]], batch: np.ndarray) -> np.ndarray:
     return fold(np.add, (run(branch, batch) for branch in branches))
 
 
-def concatenate(branches: Sequence[Sequence[Step]], batch: np.ndarray) -> np.ndarray:
+def concatenate(branches: Sequence[Sequence[BatchMap]], batch: np.ndarray) -> np.ndarray:
     return np.concatenate([run(branch, batch) for branch in branches], axis=-1)

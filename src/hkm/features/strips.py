@@ -6,6 +6,7 @@ Rounding errors are then in proportion to the strip's inputs, not one patch's, s
 """
 
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,11 @@ from hkm.runtime.simd import (
 )
 
 _PAIRS = {3: (1.5, 1 / 1.5), 5: (2.0, 0.5, 1.0)}  # by the window's height; reciprocals round least
-_HIGH = 4
+_HIGH = 4  # outputs in a strip; more would save more products, but round worse
 _TOGETHER = 6  # strips, by two slots of templates: their twelve sums fit any processor's registers
-_PANEL = 2 * SLOT_BYTES // 4
+_PANEL = 2 * SLOT_BYTES // 4  # templates in those two slots
+_RECOMBINING = 3  # about what turning a point's product into outputs costs, in multiplications
+_WORTHWHILE = 0.8  # of the plain loop's multiplications: a smaller saving is lost in preparing the bands
 
 
 class Tables(NamedTuple):
@@ -59,9 +62,10 @@ def suits_strips(axes: Sequence[Axis], channels: int, activation: Layer | None) 
     down, across = axes
     if down.size not in _PAIRS or (down.stride, down.dilation, across.dilation) != (1, 1, 1):
         return False
-    strips, depth = -(-down.out // _HIGH) * across.out, across.size * channels
-    work = -(-strips // _TOGETHER) * _TOGETHER * (down.size + _HIGH - 1) * (depth + 3)
-    return work < 0.8 * down.out * across.out * down.size * depth
+    strips, depth = ceil(down.out / _HIGH) * across.out, across.size * channels
+    padded, points = ceil(strips / _TOGETHER) * _TOGETHER, down.size + _HIGH - 1
+    plain = down.out * across.out * down.size * depth
+    return padded * points * (depth + _RECOMBINING) < _WORTHWHILE * plain
 
 
 class Strips:
@@ -79,8 +83,8 @@ class Strips:
     ) -> None:
         self.axes, (down, across), width = tuple(axes), axes, len(linear.templates)
         self.shape: Shape = (*(len(edges) - 1 for edges in cuts), width)
-        self.bands, self.line = -(-down.out // _HIGH), padded_length(across) * channels
-        pairs, points, panels = _PAIRS[down.size], down.size + _HIGH - 1, -(-width // _PANEL)
+        self.bands, self.line = ceil(down.out / _HIGH), padded_length(across) * channels
+        pairs, points, panels = _PAIRS[down.size], down.size + _HIGH - 1, ceil(width / _PANEL)
 
         templates = np.zeros((panels * _PANEL, down.size, across.size * channels))
         templates[:width] = np.reshape(linear.templates, (width, down.size, -1))
@@ -104,16 +108,16 @@ class Strips:
         form = fused_form(activation)
         assert form is not None
         self.tables = Tables(
-            np.linalg.inv(_powers(pairs, points)).T.astype(np.float32, order="C"),
-            np.power.outer(np.resize(pairs, 3), [1, 2, 3]).astype(np.float32),
-            weights,
-            bias,
-            float(form[1]),
-            band * points * self.line + offset,
-            patches,
-            taps,
-            targets,
-            np.append((targets[1:] != targets[:-1]).any(axis=1), True),
+            spread=np.linalg.inv(_powers(pairs, points)).T.astype(np.float32, order="C"),
+            powers=np.power.outer(np.resize(pairs, 3), [1, 2, 3]).astype(np.float32),
+            weights=weights,
+            bias=bias,
+            slope=float(form[1]),
+            starts=band * points * self.line + offset,
+            patches=patches,
+            taps=taps,
+            targets=targets,
+            ends=np.append((targets[1:] != targets[:-1]).any(axis=1), True),
         )
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
@@ -138,7 +142,7 @@ def _powers(pairs: Sequence[float], count: int) -> np.ndarray:
 
 
 @inlined
-def _prepare(item: Any, tables: Tables, bands: Any, present: Any) -> None:
+def _prepare(item: np.ndarray, tables: Tables, bands: np.ndarray, present: np.ndarray) -> None:
     """Each band's rows at the points, and whether each patch holds anything."""
     points, line = len(tables.spread), bands.shape[1]
     for place in range(len(bands)):
@@ -165,7 +169,9 @@ def _add(sums: Any, number: Any, a: Any, b: Any) -> Any:
 
 
 @inlined
-def _multiply(cells: Any, line: int, starts: Any, weights: Any, points: int, depth: int, products: Any) -> None:
+def _multiply(
+    cells: np.ndarray, line: int, starts: np.ndarray, weights: np.ndarray, points: int, depth: int, products: np.ndarray
+) -> None:
     """Six strips by one panel, into the slots (point, strip, 2). BLAS is too slow to start for so short a product."""
     i0, i1, i2, i3, i4, i5 = starts[0], starts[1], starts[2], starts[3], starts[4], starts[5]
     for point in range(points):
@@ -189,18 +195,18 @@ def _multiply(cells: Any, line: int, starts: Any, weights: Any, points: int, dep
 
 
 @inlined
-def _keep(slots: Any, place: int, pair: Any) -> None:
+def _keep(slots: np.ndarray, place: int, pair: Any) -> None:
     put(slots, 2 * place, pair[0])
     put(slots, 2 * place + 1, pair[1])
 
 
 @inlined
-def _outputs(products: Any, points: int, powers: Any) -> Any:
+def _outputs(products: np.ndarray, points: int, powers: np.ndarray) -> Any:
     """The four outputs of a strip: output j is the sum over the points of p^j times the product there."""
     step = 2 * _TOGETHER
     y0, y1, y2, y3 = get(products, 0), slot_splat(products, 0), slot_splat(products, 0), get(products, step)
     for pair in range(3):
-        if pair < 2 or points > 6:
+        if pair < 2 or points > 6:  # a window three rows high has only two pairs
             plus, minus = get(products, (2 + 2 * pair) * step), get(products, (3 + 2 * pair) * step)
             even, odd = plus + minus, plus - minus
             y0, y1 = y0 + even, add_product(y1, slot_splat(products, powers[pair, 0]), odd)

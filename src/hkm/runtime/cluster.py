@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from hashlib import sha256
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -22,23 +22,29 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.on_disk import reduced_zarr
 from hkm.runtime.resources import Resources, resources
 
-_APART_BYTES = 65_536
-_TASK_SECONDS = 0.3
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+_APART_BYTES = 65_536  # a smaller array costs less to send again than to hash and keep track of
+_TASK_SECONDS = 0.3  # long beside a task's overhead, and short enough to balance the load and to lose
 _TASKS_A_SECOND = 50  # from the whole cluster: the one scheduler spends a few milliseconds on each
-_RESULT_BYTES = 16e6
-_TASKS_PER_THREAD = 3
-_ATTEMPTS = 5
+_RESULT_BYTES = 16e6  # of one task at most, since a result is held whole on both ends
+_RESULTS_SHARE = 4  # the results in flight may take a quarter of the memory budget
+_TASKS_PER_THREAD = 3  # one running, one waiting, and one whose result is on its way
+_MOST_GROWTH = 4  # of a task's size from one result to the next, since a single timing can mislead
+_ATTEMPTS = 5  # at sending inputs, after which the cluster counts as lost
+_RETRY_SECONDS = 0.5  # for the scheduler to notice that a worker has died
 _COUNT_SECONDS = 2.0  # between two counts of the workers, which come and go
 
 
 class Cluster:
     """A client, and the arrays that its workers hold for one `resources` block."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: "Client") -> None:
         if not all(hasattr(client, method) for method in ("submit", "scatter", "nthreads")):
             raise InputError(f"client must be a dask.distributed.Client; got {client!r:.80}.")
         self.client = client
-        self._held: OrderedDict[bytes, tuple[Any, int]] = OrderedDict()
+        self._held: OrderedDict[bytes, tuple[Future, int]] = OrderedDict()
         self._lock = threading.Lock()
 
     @property
@@ -64,16 +70,18 @@ class Cluster:
 
     def _results(self, work: Callable[[Any], Any], tiles: Sequence[Any], allowed: Resources) -> Iterator[Any]:
         parcel, arrays = _pack(work, allowed)
-        inputs, threads, counted = self._send(parcel, arrays, allowed.memory), self.threads, time.monotonic()
-        waiting: deque[tuple[Sequence[Any], Any]] = deque()
-        sent, size, most, losses = 0, 1, _TASKS_PER_THREAD * threads, 0
+        inputs = self._send(parcel, arrays, allowed.memory)
+        threads, counted = self.threads, time.monotonic()
+        waiting: deque[tuple[Sequence[Any], Future]] = deque()
+        sent = losses = 0
+        size, most = 1, _TASKS_PER_THREAD * threads  # tiles in a task, and tasks in flight
 
-        def submit(batch: Sequence[Any]) -> tuple[Sequence[Any], Any]:
+        def submit(batch: Sequence[Any]) -> tuple[Sequence[Any], "Future"]:
             return batch, self.client.submit(_run, _Tiles(batch), *inputs, pure=False)
 
         while waiting or sent < len(tiles):
             while sent < len(tiles) and len(waiting) < most:
-                count = max(1, min(size, (len(tiles) - sent) // (2 * threads)))
+                count = max(1, min(size, (len(tiles) - sent) // (2 * threads)))  # short at the end, so that none waits
                 waiting.append(submit(tiles[sent : sent + count]))
                 sent += count
             try:
@@ -87,13 +95,15 @@ class Cluster:
             waiting.popleft()
             if time.monotonic() > counted + _COUNT_SECONDS:
                 threads, counted = self.threads, time.monotonic()
-            losses, weight = 0, max(_bytes(found), 1)
-            wanted = max(_TASK_SECONDS, threads / _TASKS_A_SECOND)
-            size = max(1, int(len(found) * min(wanted / max(seconds, 1e-6), _RESULT_BYTES / weight, 4)))
-            most = int(np.clip(allowed.memory / 4 / weight, 1, _TASKS_PER_THREAD * threads))
+            losses, result_bytes = 0, max(_bytes(found), 1)
+            wanted_seconds = max(_TASK_SECONDS, threads / _TASKS_A_SECOND)
+            growth = min(wanted_seconds / max(seconds, 1e-6), _RESULT_BYTES / result_bytes, _MOST_GROWTH)
+            size = max(1, int(len(found) * growth))
+            affordable = allowed.memory / _RESULTS_SHARE / result_bytes
+            most = int(np.clip(affordable, 1, _TASKS_PER_THREAD * threads))
             yield from found
 
-    def _send(self, parcel: "_Parcel", arrays: list[np.ndarray], room: int) -> list[Any]:
+    def _send(self, parcel: "_Parcel", arrays: list[np.ndarray], room: int) -> list["Future"]:
         """Futures of the parcel and its arrays. Earlier arrays stay on the workers while they fit in `room`."""
         keys = [sha256(array.data).digest() for array in arrays]
         with self._lock:
@@ -108,19 +118,19 @@ class Cluster:
                 held.popitem(last=False)
         return inputs
 
-    def _scatter(self, things: list[Any]) -> list[Any]:
+    def _scatter(self, things: list[object]) -> list["Future"]:
         for _ in range(_ATTEMPTS - 1):
             try:
                 return list(self.client.scatter(things, broadcast=True, hash=False))
             except TimeoutError:
                 raise InputError("The Dask cluster has no workers. Start some, or wait until they are up.") from None
             except OSError:  # a worker died meanwhile
-                time.sleep(0.5)
+                time.sleep(_RETRY_SECONDS)
         return list(self.client.scatter(things, broadcast=True, hash=False))
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def connected(address: str) -> Iterator["Client"]:
     """A client of the scheduler at `address`."""
     try:
         from distributed import Client
@@ -146,7 +156,7 @@ class _Parcel:
 
     def __init__(self, pickled: bytes, memory: int, device: str | None) -> None:
         self.pickled, self.memory, self.device = pickled, memory, device
-        self._work: Any = None
+        self._work: Callable[[Any], Any] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -170,7 +180,7 @@ def _pack(work: Callable[[Any], Any], allowed: Resources) -> tuple[_Parcel, list
         return small
 
     class Pickler(cloudpickle.Pickler):
-        def reducer_override(self, thing: Any) -> Any:
+        def reducer_override(self, thing: object) -> Any:
             return reduced_zarr(thing) or super().reducer_override(thing)
 
     Pickler(pickled := io.BytesIO(), 5, stays).dump(work)
@@ -184,5 +194,5 @@ def _run(batch: _Tiles, parcel: _Parcel, *arrays: np.ndarray) -> tuple[list[Any]
         return [work(tile) for tile in batch.tiles], time.perf_counter() - start
 
 
-def _bytes(result: Any) -> int:
+def _bytes(result: object) -> int:
     return sum(map(_bytes, result)) if isinstance(result, list | tuple) else getattr(result, "nbytes", 0)

@@ -22,7 +22,10 @@ BATCH_GROWTH = 16  # how many times more a tile holds for a device than for a pr
 
 
 class Device(Protocol):
-    """Arrays come from the host and go back to it. Each primitive cuts its work to fit the device's memory."""
+    """Arrays come from the host and go back to it. Each primitive cuts its work to fit the device's memory.
+
+    Networks and programs are typed `Any` here, since their classes live above the runtime.
+    """
 
     def precise(self) -> AbstractContextManager[None]:
         """While this is entered, float32 arithmetic keeps all its digits."""

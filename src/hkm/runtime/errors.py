@@ -4,11 +4,22 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from math import isfinite
 from numbers import Integral, Real
-from typing import Any
 
 
 class InputError(ValueError):
-    """An argument or a file that hkm cannot use. The message names the cause and a way forward."""
+    """An argument or a file that hkm cannot use. The message names the cause and a way forward.
+
+    It is a ValueError. The command line prints it as one line, and exits with status 2.
+
+    Examples
+    --------
+    >>> import hkm
+    >>> try:
+    ...     hkm.KNNDensity(k=0).fit([[1.0], [2.0]])
+    ... except hkm.InputError as error:
+    ...     print(error)
+    k must be a whole number of at least 1; got 0.
+    """
 
     def __str__(self) -> str:
         """A message holds names from the data, and a traceback prints it as it is."""
@@ -27,7 +38,7 @@ def suggest(word: object, known: Iterable[object]) -> str:
     return f" Did you mean {' or '.join(repr(spelling[name]) for name in near)}?" if near else ""
 
 
-def check_choice(name: str, given: Any, choices: Iterable[str]) -> str:
+def check_choice(name: str, given: object, choices: Iterable[str]) -> str:
     """Return `given` if it is one of `choices`."""
     choices = tuple(choices)
     if not isinstance(given, str) or given not in choices:
@@ -35,7 +46,7 @@ def check_choice(name: str, given: Any, choices: Iterable[str]) -> str:
     return given
 
 
-def check_count(name: str, given: Any, *, least: int = 1, most: int | None = None) -> int:
+def check_count(name: str, given: object, *, least: int = 1, most: int | None = None) -> int:
     """Return `given` as an int if it is a whole number within the bounds."""
     if isinstance(given, bool) or not isinstance(given, Integral) or int(given) < least:
         raise InputError(f"{name} must be a whole number of at least {least}; got {given!r}.")
@@ -44,7 +55,7 @@ def check_count(name: str, given: Any, *, least: int = 1, most: int | None = Non
     return int(given)
 
 
-def check_number(name: str, given: Any, *, least: float | None = None, above: float | None = None) -> float:
+def check_number(name: str, given: object, *, least: float | None = None, above: float | None = None) -> float:
     """Return `given` as a float if it is finite and within the bounds."""
     if isinstance(given, bool) or not isinstance(given, Real) or not isfinite(given):
         raise InputError(f"{name} must be a finite number; got {given!r}.")

@@ -9,6 +9,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import get_cython_function_address, intrinsic
 
+_CACHE_LINE = 64  # bytes
+
 
 @cache
 def gemm_address(dtype: type = np.float32) -> int:
@@ -19,8 +21,8 @@ def gemm_address(dtype: type = np.float32) -> int:
 def aligned(shape: int | tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line, so that no vector straddles two."""
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    raw = np.empty(size + _CACHE_LINE, np.uint8)
+    skip = -raw.ctypes.data % _CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 

@@ -7,12 +7,13 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cached_property, wraps
-from math import inf, prod
+from math import ceil, inf, prod
 from numbers import Integral
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import check_room, current
@@ -21,8 +22,10 @@ from hkm.runtime.tiles import rows_per_tile, spans
 
 Method = TypeVar("Method", bound=Callable[..., np.ndarray])
 
-_CACHE_SHARE = 12  # of the memory budget
-_LEAST_BLOCK_BYTES = 1_000_000
+_CACHE_SHARE = 12  # decoded chunks may keep a twelfth of the memory budget, which leaves the job nearly all of it
+_LEAST_BLOCK_BYTES = 1_000_000  # small chunks are read together, since each request has a fixed cost
+_PART_BYTES = 16  # for each number of a part that `in_parts` reads: a float64, and a copy that the method makes
+_PART_ROWS = 1 << 17  # at most, since a method's result and scratch space may be far wider than its input
 _MAPPED_BYTES = 8_000_000  # read from a memory map before its pages are given back
 
 
@@ -48,7 +51,8 @@ def in_parts(method: Method) -> Method:
         if not is_unread(items := on_disk(X)):
             return method(self, X, *arguments, **options)
         result = np.empty(0)
-        for span in spans(len(items), rows_per_tile(16 * prod(items.shape[1:]), ideal_bytes=inf, most=1 << 17)):
+        size = rows_per_tile(_PART_BYTES * prod(items.shape[1:]), ideal_bytes=inf, most=_PART_ROWS)
+        for span in spans(len(items), size):
             part = method(self, np.asarray(items[span]), *arguments, **options)
             result = result if span.start else np.empty((len(items), *part.shape[1:]), part.dtype)
             result[span] = part
@@ -66,7 +70,7 @@ def read_whole(X: Any) -> Any:
     return np.asarray(items)
 
 
-def is_unread(X: Any) -> bool:
+def is_unread(X: object) -> bool:
     return isinstance(X, Lazy) and len(X.shape) > 1 and len(X) > 0
 
 
@@ -107,7 +111,8 @@ class OnDisk(Lazy):
         rows = np.flatnonzero(rows) if rows.dtype == bool else np.where(rows < 0, rows + len(self), rows)
         out = np.empty((len(rows), *self.array.shape[1:]), self.dtype.newbyteorder("="))
         size, order = self._block_rows(), np.argsort(rows, kind="stable")
-        for places in np.split(order, 1 + np.flatnonzero(np.diff(rows[order] // size))) if len(rows) else ():
+        block_starts = 1 + np.flatnonzero(np.diff(rows[order] // size))
+        for places in np.split(order, block_starts) if len(rows) else ():
             start = int(rows[places[0]]) // size * size
             if (mapping := _mapping(self.array)) is None:
                 out[places] = self._block(start, size)[rows[places] - start]
@@ -121,7 +126,7 @@ class OnDisk(Lazy):
         size = self._block_rows()
         return (item for start in range(0, len(self), size) for item in self[start : start + size])
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -140,8 +145,9 @@ class OnDisk(Lazy):
         if isinstance(self.array, np.memmap):
             return max(1, _MAPPED_BYTES // self._row_bytes)
         check_room("One chunk of this array", prod(self._chunk) * self.dtype.itemsize, "store it in smaller chunks")
-        rows = self._chunk[0] * -(-_LEAST_BLOCK_BYTES // (self._chunk[0] * self._row_bytes))
-        return max(1, min(rows, current().memory // _CACHE_SHARE // 2 // self._row_bytes))
+        chunks = ceil(_LEAST_BLOCK_BYTES / (self._chunk[0] * self._row_bytes))
+        affordable = current().memory // _CACHE_SHARE // 2 // self._row_bytes
+        return max(1, min(chunks * self._chunk[0], affordable))
 
     def _block(self, start: int, size: int) -> np.ndarray:
         with self._lock:
@@ -150,7 +156,8 @@ class OnDisk(Lazy):
             while len(self._blocks) > max(2, current().memory / _CACHE_SHARE / (size * self._row_bytes)):
                 self._blocks.popitem(last=False)
         # A task that asks its own cluster for rows needs a free thread there, so no other may sit waiting for it.
-        with nullcontext() if self._future is not None and _in_task() else block.lock:
+        must_not_wait = self._future is not None and _in_task()
+        with nullcontext() if must_not_wait else block.lock:
             if block.rows is None:
                 block.rows = self._read(start, min(start + size, len(self)))
             return block.rows
@@ -190,13 +197,15 @@ def _in_task() -> bool:
     return True
 
 
-def _mapping(array: Any) -> mmap.mmap | None:
+def _mapping(array: object) -> mmap.mmap | None:
     while isinstance(array, np.ndarray):
         array = array.base
     return array if isinstance(array, mmap.mmap) else None
 
 
-def _reopen(path: str, shape: Any, dtype: np.dtype, offset: int, strides: Any, axes: tuple[int, ...]) -> OnDisk:
+def _reopen(
+    path: str, shape: tuple[int, ...], dtype: np.dtype, offset: int, strides: tuple[int, ...], axes: tuple[int, ...]
+) -> OnDisk:
     try:
         whole = np.memmap(path, np.uint8, "r")
         array = np.ndarray.__new__(np.memmap, shape, dtype, whole, offset, strides)

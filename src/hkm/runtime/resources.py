@@ -9,13 +9,19 @@ from dataclasses import dataclass, replace
 from functools import cache
 from math import inf
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from hkm.runtime.devices import BATCH_GROWTH, Device, device_name, open_device
 from hkm.runtime.errors import InputError, check_count
 
-DEFAULT_MEMORY = 3_000_000_000
-LEAST_MEMORY = 1_000_000
+if TYPE_CHECKING:
+    from distributed import Client
+
+    from hkm.runtime.cluster import Cluster
+
+DEFAULT_MEMORY = 3_000_000_000  # leaves room on a laptop of 8 GB, and is the same on any larger machine
+LEAST_MEMORY = 1_000_000  # less is a number given in the wrong unit
+_MOST_THREADS = 4096  # more than any one machine has, so a mistake
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 Progress = bool | Callable[[str, float, float], None]
@@ -23,11 +29,13 @@ Progress = bool | Callable[[str, float, float], None]
 
 @dataclass(frozen=True)
 class Resources:
+    """The checked settings of one `resources` block. `memory` is in bytes."""
+
     threads: int
     memory: int
     progress: Progress
     device: str | None = None  # as `device_name` gives it; None for the compiled loops
-    cluster: Any = None
+    cluster: "Cluster | None" = None
 
     @property
     def primitives(self) -> Device | None:
@@ -54,20 +62,40 @@ def resources(
     threads: int | None = None,
     memory: int | float | str | None = None,
     progress: Progress | None = None,
-    device: Any = None,
-    client: Any = None,
+    device: object = None,
+    client: "Client | None" = None,
 ) -> Iterator[Resources]:
     """Set what the hkm calls inside a `with` block may use. What is left out keeps its value.
 
-    `threads` defaults to the cores that CPU affinity, the container's quota and `OMP_NUM_THREADS` allow.
-    `memory` is the budget for working arrays, in bytes or as text such as "2GB"; the default is 3 GB, or half
-    the machine if that is less. `progress` is True for bars on standard error, or a function that is called
-    with `(label, done, total)`. `device` is "cpu", "cuda", "cuda:N", or "torch:cpu" for the GPU's code on PyTorch's
-    CPU device. `client` is a `dask.distributed.Client`, whose workers then take the bulk of the work.
+
+    Parameters
+    ----------
+    threads : int, default=None
+        By default, the cores that CPU affinity, the container's quota and `OMP_NUM_THREADS` allow.
+    memory : int, float or str, default=None
+        The budget for working arrays, in bytes or as text such as "2GB". By default it is 3 GB, or half the
+        machine's memory if that is less.
+    progress : bool or callable, default=None
+        True for bars on standard error, or a function that is called with `(label, done, total)`.
+    device : str or torch.device, default=None
+        "cpu" for the compiled loops, "cuda" or "cuda:N", or "torch:cpu" for the GPU's code on PyTorch's CPU device.
+    client : dask.distributed.Client, default=None
+        Its workers then take the bulk of the work.
+
+    Yields
+    ------
+    Resources
+        The settings that hold inside the block.
+
+    Examples
+    --------
+    >>> with resources(memory="500MB"), resources(threads=1) as inner:
+    ...     print(inner.threads, inner.memory)
+    1 500000000
     """
     chosen = current()
     if threads is not None:
-        chosen = replace(chosen, threads=check_count("threads", threads, most=4096))
+        chosen = replace(chosen, threads=check_count("threads", threads, most=_MOST_THREADS))
     if memory is not None:
         chosen = replace(chosen, memory=parse_bytes(memory))
     if progress is not None:
@@ -99,7 +127,10 @@ def using(chosen: Resources) -> Iterator[Resources]:
 def parse_bytes(size: int | float | str) -> int:
     """Read 2_000_000_000, "2GB", "2 g" or "1.5GiB" as a number of bytes."""
     match = re.fullmatch(r"\s*(\d+\.?\d*(?:e\+?\d\d?)?)\s*([kmgt]?)(i?)b?\s*", str(size).lower())
-    count = int(float(match[1]) * (1024 if match[3] else 1000) ** _UNITS[match[2]]) if match else 0
+    count = 0
+    if match:
+        number, prefix, binary = match.groups()
+        count = int(float(number) * (1024 if binary else 1000) ** _UNITS[prefix])
     if count < LEAST_MEMORY:
         raise InputError(f"memory must be at least 1 MB, in bytes or as text such as '2GB'; got {size!r}.")
     return count

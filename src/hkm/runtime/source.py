@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 
 class Source(Protocol):
@@ -32,7 +33,7 @@ class Lazy(ABC):
     def __getitem__(self, rows: Any, /) -> Any: ...
 
     @abstractmethod
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray: ...
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Mapped:
     def __len__(self) -> int:
         return len(self.items)
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
+    def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         return self.function(take(self.items, rows))
 
 

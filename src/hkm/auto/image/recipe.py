@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
-from hkm.auto.image.blocks import design, patch_sizes
+from hkm.auto.image.design import design, patch_sizes
 from hkm.auto.image.intake import ImageIntake, fit_intake
-from hkm.auto.image.search import GRIDS, Search, Size
+from hkm.auto.image.search import GRIDS, ImageSearch, Size
 from hkm.auto.image.views import ImageViews
 from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
@@ -123,7 +123,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     rows = sample_rows(task, min(len(rows), max(2, current().memory // (3 * probe_bytes))), settings.seed)
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
-    search = Search(sample, task[rows], effort.probe_width, rng, streamed)
+    search = ImageSearch(sample, task[rows], effort.probe_width, rng, streamed)
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
         advance(1)

@@ -13,6 +13,10 @@ from hkm.layers.groups import as_group
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import stack_tiles
 
+_KEPT_PLANS = 64  # for other lengths; each holds a copy of the templates
+_TILE_WORK = 4e7  # features times samples: enough that Python's share of a tile does not show
+_TILE_ROWS = 128  # at most, so that a small set still keeps several threads busy
+
 
 class SeriesFeatures:
     """Calling it gives (n, width) on the calling thread. Each series is taken at its own length, unless the network
@@ -22,7 +26,7 @@ class SeriesFeatures:
         self.network, self.shape = network, shape
         self.usual = plan(network, shape)
         self.width = prod(self.usual.shape)
-        self._plan_for = lru_cache(64)(self._new_plan)
+        self._plan_for = lru_cache(_KEPT_PLANS)(self._new_plan)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SeriesFeatures, (self.network, self.shape)
@@ -38,7 +42,7 @@ class SeriesFeatures:
 
     def map(self, items: Batch) -> np.ndarray:
         """The same, in tiles."""
-        rows = int(np.clip(4e7 // (self.width * self.shape[0]), 1, 128))
+        rows = int(np.clip(_TILE_WORK // (self.width * self.shape[0]), 1, _TILE_ROWS))
         return stack_tiles(lambda span: self(items[span]), (len(items), self.width), rows, portable=True)
 
     def _of_one_length(self, batch: np.ndarray) -> np.ndarray:
@@ -48,6 +52,7 @@ class SeriesFeatures:
         return features.reshape(len(batch), self.width)
 
     def _new_plan(self, length: int) -> Plan | None:
+        """None where this length would give other columns, or where the group acts on the usual length alone."""
         shape, group = (length, self.shape[1]), self.network.group
         try:
             fits = self.network.output_shape(shape) == self.usual.shape

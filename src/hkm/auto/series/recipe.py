@@ -1,4 +1,4 @@
-"""The recipe for series: choose levels, a symmetry and a layout; draw a network; fit a head."""
+"""The recipe for series: choose levels, a symmetry and a mix of features; draw a network; fit a head."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from hkm.auto.recipe import Settings
 from hkm.auto.series.blocks import VIEWS, Designer
 from hkm.auto.series.features import SeriesFeatures, resampled
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
-from hkm.auto.series.search import FACTORS, Search, gain
+from hkm.auto.series.search import FACTORS, SeriesSearch, gain
 from hkm.auto.series.views import SeriesViews
 from hkm.data.channels import seems_transposed
 from hkm.data.series import Series
@@ -126,10 +126,10 @@ def _choose(
         candidates = [factor for factor in FACTORS if signed or factor != "negate"]
         group = search.symmetry(candidates, score_all=settings.effort != "low")
         intake = intake if group is None else intake.under(as_group(group))
-    layout = search.layout(group)
-    network = Designer(search.items, intake.shape, rng).network(group, layout, columns)
-    views = ", ".join(f"{name} {share:.0%}" for name, share in zip(VIEWS, layout.views))
-    return intake, network, {**_described(intake), "views": views, "pooling": str(layout)}, search.symmetry_scores
+    mix = search.mix(group)
+    network = Designer(search.items, intake.shape, rng).network(group, mix, columns)
+    views = ", ".join(f"{name} {share:.0%}" for name, share in zip(VIEWS, mix.views))
+    return intake, network, {**_described(intake), "views": views, "pooling": str(mix)}, search.symmetry_scores
 
 
 def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:
@@ -143,11 +143,11 @@ def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:
     return options[gain(usual, other, 1.5) > 0]
 
 
-def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width: int, seed: int) -> Search:
+def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width: int, seed: int) -> SeriesSearch:
     """On up to `count` series, and fewer if they would crowd the memory."""
     room = current().memory / (64 * intake.shape[1] * series.samples / len(series))
     rows = sample_rows(task, min(count, max(4, int(room))), seed)
-    return Search(Inputs(series, intake)[rows], intake.shape, task[rows], width, seed)
+    return SeriesSearch(Inputs(series, intake)[rows], intake.shape, task[rows], width, seed)
 
 
 def _described(intake: SeriesIntake) -> dict[str, str]:

@@ -2,29 +2,51 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from hkm.auto.head import Scaler, probe_scored, unit_gram
-from hkm.auto.series.blocks import ROOT, Designer, Layout, factors
+from hkm.auto.series.blocks import ROOT, VIEWS, Designer, FeatureMix, factors
 from hkm.auto.series.features import SeriesFeatures
 from hkm.auto.series.intake import Batch
 from hkm.layers import Concat, Group, Network, Relu, Step
 from hkm.machines.regression import Regression
 from hkm.machines.task import Task
+from hkm.runtime.sampling import generator
 from hkm.runtime.tiles import map_tiles
 
-CELLS = 4
+CELLS = 4  # the most stretches that a series is pooled over; a probe merges them to judge fewer
 FACTORS = ("shifts", "reverse", "negate")
 
 _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
 _LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
 _ASYMMETRIC = 4.5  # deviations; chance passes that less than once in a hundred times
+_DESIGN_ITEMS = 64  # series that a probe's thresholds are drawn from
+_WITH_RAMPS = (2 / 3, 1 / 3)  # the shares of steps and of ramps: the final network has as many wins as either
+
+# Margins in standard errors of the mean gain. A probe is noisy, and many options are tried.
+_NO_HARM = -2  # a symmetry that the examples plainly have is dropped only if it clearly hurts
+_SECOND_FACTOR = 2  # each further factor costs passes, and so templates: it must clearly help
+_OTHER_MIX = 1.5
+
+# The alternatives to the usual mix. Each leans one way but keeps some of the rest, so a wrong choice costs little.
+_LEANING_VIEWS = ((0.8, 0.2), (0.2, 0.8))
+_ENVELOPE_VIEWS = (0.2, 0.2, 0.6)
+_LOCAL_SHARE = 0.6
+
+
+class _Part(NamedTuple):
+    """Some of a probe's features: one view, steps (0) or ramps (1), and the stretches that they are pooled over."""
+
+    view: int
+    activation: int
+    cells: int
 
 
 @dataclass
-class Search:
+class SeriesSearch:
     """Probes on `items`, which have passed the intake, with `width` templates on them and as many on differences."""
 
     items: Batch
@@ -56,35 +78,41 @@ class Search:
         self.symmetry_scores = {group or "none": self.symmetry_scores[group or "none"] for group in options}
         chosen: str | None = None
         for factor in sorted(plausible, key=lambda factor: (factor != "shifts", losses[factor].mean())):
-            if gain(losses[None], losses[factor], -2) < 0:
+            if gain(losses[None], losses[factor], _NO_HARM) < 0:
                 continue
             if chosen is None:
                 chosen = factor
                 continue
             joined = "+".join(name for name in FACTORS if name in (*factors(chosen), factor))
             losses[joined] = self.losses(joined)
-            chosen = joined if gain(losses[chosen], losses[joined], 2) > 0 else chosen
+            chosen = joined if gain(losses[chosen], losses[joined], _SECOND_FACTOR) > 0 else chosen
         return chosen
 
-    def layout(self, group: str | Group | None) -> Layout:
-        """The usual layout, unless another is clearly better. Amounts always get ramps, which follow amplitudes."""
-        usual = Layout(ramps=isinstance(self.task, Regression))
-        changes: list[dict[str, Any]] = [{}, {"ramps": True}, {"views": (0.8, 0.2)}, {"views": (0.2, 0.8)}]
-        changes += [] if "shifts" in factors(group) else [{"cells": cells, "local": 0.6} for cells in (2, CELLS)]
+    def mix(self, group: str | Group | None) -> FeatureMix:
+        """The usual mix, unless another is clearly better. Regression always gets ramps, which follow amplitudes."""
+        usual = FeatureMix(ramps=isinstance(self.task, Regression))
+        mixes = [usual, replace(usual, ramps=True), *(replace(usual, views=views) for views in _LEANING_VIEWS)]
+        if "shifts" not in factors(group):
+            mixes += [replace(usual, cells=cells, local=_LOCAL_SHARE) for cells in (2, CELLS)]
         features = self._features(group)
         if self.shape[0] >= _LEAST_FOR_ENVELOPE:
-            changes.append({"views": (0.2, 0.2, 0.6)})
-            features = np.concatenate([features, self._compute(group, self.items, (2,))], axis=1)
-        layouts = list(dict.fromkeys(replace(usual, **change) for change in changes))
-        needed = list({part for layout in layouts for part in _parts(layout)})
-        grams = dict(zip(needed, map_tiles(lambda part: _gram(features[:, part[0], :, part[1]], part[2]), needed)))
+            mixes.append(replace(usual, views=_ENVELOPE_VIEWS))
+            envelope = self._compute(group, self.items, views=(VIEWS.index("envelope"),))
+            features = np.concatenate([features, envelope], axis=1)
+        mixes = list(dict.fromkeys(mixes))
 
-        def losses(layout: Layout) -> np.ndarray:
-            gram = np.sum([share * grams[part] for part, share in _parts(layout).items()], axis=0)
+        def part_gram(part: _Part) -> np.ndarray:
+            return _gram(features[:, part.view, :, part.activation], part.cells)
+
+        needed = list({part for mix in mixes for part in _parts(mix)})
+        grams = dict(zip(needed, map_tiles(part_gram, needed)))
+
+        def losses(mix: FeatureMix) -> np.ndarray:
+            gram = np.sum([share * grams[part] for part, share in _parts(mix).items()], axis=0)
             return probe_scored(gram, self.task)[0]
 
-        each = list(map_tiles(losses, layouts))
-        return layouts[int(np.argmax([gain(each[0], other, 1.5) for other in each]))]
+        each = list(map_tiles(losses, mixes))
+        return mixes[int(np.argmax([gain(each[0], other, _OTHER_MIX) for other in each]))]
 
     def _asymmetry(self, factor: str) -> float:
         """How plainly, in deviations, the transformed examples differ from the examples with the same targets.
@@ -102,8 +130,10 @@ class Search:
         products = (changes @ changes.T).astype(np.float64)
         members = np.eye(self.task.units.max() + 1)[self.task.units]
         worst = 0.0
-        for alike in (1, self.task.targets @ self.task.targets.T):
-            pairs = products * alike if self.task.groups is None else members.T @ (products * alike) @ members
+        for alike in (1, self.task.targets @ self.task.targets.T):  # over all pairs, and over those with like targets
+            pairs = products * alike
+            if self.task.groups is not None:
+                pairs = members.T @ pairs @ members
             np.fill_diagonal(pairs, 0)
             worst = max(worst, pairs.sum() / np.sqrt(2 * np.sum(pairs**2) + 1e-300))
         return worst
@@ -121,7 +151,8 @@ class Search:
         cyclic = "shifts" in factors(group)
         cells = 1 if cyclic else CELLS
         if (cyclic, views) not in self._layers:
-            designer = Designer(self.items[:: -(-len(self.items) // 64)], self.shape, np.random.default_rng(self.seed))
+            stride = ceil(len(self.items) / _DESIGN_ITEMS)
+            designer = Designer(self.items[::stride], self.shape, generator(self.seed))
             blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in views]
             self._layers[cyclic, views] = Concat(*blocks)
         compute = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
@@ -140,12 +171,13 @@ def _gram(features: np.ndarray, cells: int) -> np.ndarray:
     return unit_gram(ROOT(merged.reshape(len(features), -1)))
 
 
-def _parts(layout: Layout) -> dict[tuple[int, int, int], float]:
-    """The share of each (view, activation, cells) of a probe's features. Steps stand in for wins."""
-    pooled = {layout.cells: layout.local, 1: 1 - layout.local}
+def _parts(mix: FeatureMix) -> dict[_Part, float]:
+    """The share of each part of a probe's features. Steps stand in for wins."""
+    pooled = {mix.cells: mix.local, 1: 1 - mix.local}
+    activations = _WITH_RAMPS if mix.ramps else (1.0,)
     return {
-        (view, activation, cells): a * b * c
-        for view, a in enumerate(layout.views)
-        for activation, b in enumerate((2 / 3, 1 / 3) if layout.ramps else (1.0,))
-        for cells, c in pooled.items()
+        _Part(view, activation, cells): view_share * activation_share * cells_share
+        for view, view_share in enumerate(mix.views)
+        for activation, activation_share in enumerate(activations)
+        for cells, cells_share in pooled.items()
     }
