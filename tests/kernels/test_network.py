@@ -29,6 +29,9 @@ ACTIVATIONS = [
     L.Gelu(),
     L.Rbf(0.5),
     L.Cos(1, 1, 0),
+    L.Silu(),
+    L.Elu(alpha=0.5),
+    L.Softplus(),
 ]
 FLAT = Network([Conv(3), Relu(), Conv(3), L.Erf(), Flatten()])
 MLP = Network([Flatten(), Dense(b_std=0.1), Relu(), Dense()])
@@ -56,7 +59,13 @@ class Cube(Activation):
         ([Conv(3), Relu(), Pool(2), Relu()], "Layer 3, Relu", "input is not Gaussian"),
         ([Relu()], "Layer 0, Relu", "input is not Gaussian"),
         ([Conv(3, width=3), Add([Relu()], [])], "Layer 1, Add", "correlated"),
-        ([Add([Conv(3), Relu()], [Conv(1), Relu()])], "Layer 0, Add", "correlated"),
+        ([Add([Conv(3, width=3), Relu()], [])], "Layer 0, Add", "correlated"),
+        ([Add(*[[L.Concat([Conv(3), Relu()], [Conv(1)])]] * 2)], "Layer 0, Add", "correlated"),
+        ([Conv(3), Relu(), Add([Conv(3)], []), Relu()], "Layer 3, Relu", "input is not Gaussian"),
+        ([Conv(3), L.Dropout(0.5), Relu()], "Layer 2, Relu", "input is not Gaussian"),
+        ([L.Dropout(0.5), Conv(3)], "Layer 0, Dropout", "acts on the input"),
+        ([L.Attention(queries=Dense())], "Layer 0, Attention", "scores stay random"),
+        ([L.Attention(keys=Dense(templates="data"))], "Layer 0, Attention", "not Gaussian"),
         ([Add([Conv(3, width=3)], []), Relu()], "Layer 1, Relu", "input is not Gaussian"),
         ([L.Concat([], [Conv(3), Relu(), Relu()])], r"Layer 0 \(branch 1, layer 2\), Relu", "not Gaussian"),
         ([HW(Conv(3), Relu(), "d4")], "Layer 0, HW", "orbit of each patch"),

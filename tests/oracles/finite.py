@@ -67,6 +67,22 @@ def dot(layer, patch):
     return layer.templates.reshape(len(layer.templates), -1) @ patch.ravel() + (0 if layer.bias is None else layer.bias)
 
 
+def weigh(mechanism, scores):
+    if mechanism == "softmax":
+        powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
+        return powers / powers.sum(axis=-1, keepdims=True)
+    return {"relu": np.maximum(scores, 0), "abs": np.abs(scores), "identity": scores}[mechanism]
+
+
+def attention(layer, x):
+    rows, heads = x.reshape(-1, x.shape[-1]), []
+    parts = (layer.queries or layer.keys, layer.keys, layer.values)
+    for queries, keys, values in zip(*(np.split(apply(part, rows), layer.heads, axis=1) for part in parts)):
+        scale = np.sqrt(keys.shape[1]) if layer.queries else keys.shape[1]
+        heads.append(weigh(layer.mechanism, queries @ keys.T / scale) @ values)
+    return np.hstack(heads).reshape(*x.shape[:-1], -1)
+
+
 def apply(layer, x):
     def over_windows(window, function):
         return slide(x, window.size, window.stride, window.padding, window.dilation, function)
@@ -130,6 +146,14 @@ def apply(layer, x):
             return np.concatenate([chain(branch, x) for branch in layer.branches], axis=-1)
         case L.Normalize():
             return x / np.where(size > 0, size, 1)
+        case L.LayerNorm():
+            return (x - x.mean(axis=-1, keepdims=True)) / np.sqrt(x.var(axis=-1, keepdims=True) + layer.eps)
+        case L.Dropout():
+            return x
+        case L.Elementwise():
+            return layer.function(x)
+        case L.Attention():
+            return attention(layer, x)
         case L.Ramps():
             return np.concatenate([np.maximum(s - layer.threshold * size, 0) for s in (x, -x)], axis=-1)
         case L.Difference():

@@ -1,8 +1,10 @@
 """The covariance recursion in float64, on the whole tensor K[input, row, column, input, row, column]."""
 
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
+from oracles.finite import apply, weigh
 from scipy import special
 
 from hkm import layers as L
@@ -10,11 +12,12 @@ from hkm import layers as L
 
 @dataclass
 class Channels:
-    """Some channels that are all alike. `KT` stacks the covariance and the tangent kernel."""
+    """Some channels that are all alike. `KT` stacks the mean product and the tangent kernel."""
 
     KT: np.ndarray
     count: int
     flat: bool = False
+    means: np.ndarray | float = 0.0  # [input, row, column]
 
 
 def kernels(network, X):
@@ -24,7 +27,7 @@ def kernels(network, X):
     axes = X.ndim - 2
     images = X.reshape(len(X), *(1,) * (2 - axes), *X.shape[1:]).astype(np.float64)
     K = np.einsum("aijc,bklc->aijbkl", images, images) / X.shape[-1]
-    layers, state = list(network.layers), [Channels(np.stack([K, 0 * K]), X.shape[-1])]
+    layers, state = list(network.layers), [Channels(np.stack([K, 0 * K]), X.shape[-1], means=images.mean(axis=-1))]
     if layers and isinstance(module := layers[0], L.HW):
         KT = _group_mean(L.Network([L.Flatten(), module.linear, module.activation]), module.group, X)
         KT = KT * L.Group(module.group).order(X.shape[1:]) ** 2 if module.pool == "sum" else KT
@@ -46,31 +49,103 @@ def _mean(state):
     return sum(part.count * plain(part) for part in state) / sum(part.count for part in state)
 
 
+def _channel_mean(state):
+    means = [np.mean(p.means + np.zeros(p.KT.shape[1:4]), (1, 2) if p.flat else (), keepdims=True) for p in state]
+    return sum(part.count * mean for part, mean in zip(state, means)) / sum(part.count for part in state)
+
+
+def _outer(first, second):
+    return np.stack([np.multiply.outer(first, second), np.multiply.outer(first, 0 * second)])
+
+
+def _linear(state, layer, axes):
+    K, T = _convolve(_mean(state), layer, axes) if isinstance(layer, L.Conv) else _mean(state)
+    new = layer.w_std**2 * K + layer.b_std**2
+    if layer.parameterization == "ntk":
+        return np.stack([new, new + layer.w_std**2 * T])
+    taps = np.prod(_each_axis(layer.size, axes, 1)) if isinstance(layer, L.Conv) else 1
+    fan_in = taps * sum(part.count for part in state)
+    return np.stack([new, fan_in * K + (layer.b_std > 0) + layer.w_std**2 * T])
+
+
+def _attend(state, layer, axes):
+    scores = np.einsum("aijakl->aijkl", _linear(state, layer.keys, axes)[0])
+    G = weigh(layer.mechanism, scores.reshape(*scores.shape[:3], -1)).reshape(scores.shape)
+    return np.einsum("aijpq,tapqbrs,bklrs->taijbkl", G, _linear(state, layer.values, axes), G, optimize=True)
+
+
 def _chain(layers, state, axes):
     for layer in layers:
         count = sum(part.count for part in state)
         if isinstance(layer, L.Conv | L.Dense):
-            K, T = layer.w_std**2 * (
-                _convolve(_mean(state), layer, axes) if isinstance(layer, L.Conv) else _mean(state)
-            )
-            state = [Channels(np.stack([K + layer.b_std**2, K + layer.b_std**2 + T]), layer.width or 256)]
+            state = [Channels(_linear(state, layer, axes), layer.width or 256)]
+        elif isinstance(layer, L.Attention):
+            state = [Channels(_attend(state, layer, axes), layer.values.width or 256)]
+        elif isinstance(layer, L.Dropout):  # the inputs must be distinct
+            same = np.eye(np.prod(state[0].KT.shape[1:4])).reshape(state[0].KT.shape[1:])
+            state = [replace(part, KT=part.KT / np.where(same, 1 - layer.rate, 1)) for part in state]
         elif isinstance(layer, L.Pool | L.GlobalPool):
-            state = [replace(part, KT=_pool(part.KT, layer, axes)) for part in state]
+            state = [
+                replace(part, KT=_pool(part.KT, layer, axes), means=_pooled_means(part, layer, axes)) for part in state
+            ]
         elif isinstance(layer, L.Flatten):
             state = [
-                part if part.flat else Channels(part.KT, part.count * part.KT[0, 0, ..., 0, 0, 0].size, True)
+                part if part.flat else replace(part, count=part.count * part.KT[0, 0, ..., 0, 0, 0].size, flat=True)
                 for part in state
             ]
         elif isinstance(layer, L.Add):
             ends = [_chain(branch, state, axes) for branch in layer.branches]
-            state = [Channels(sum(map(_mean, ends)), sum(part.count for part in ends[0]))]
+            means = [_channel_mean(end) for end in ends]
+            KT = sum(map(_mean, ends)) + sum(_outer(a, b) for a, b in permutations(means, 2))
+            state = [Channels(KT, sum(part.count for part in ends[0]), means=sum(means))]
         elif isinstance(layer, L.Concat):
             state = [part for branch in layer.branches for part in _chain(branch, state, axes)]
         elif isinstance(layer, L.Normalize):
-            state = [Channels(_activate(_mean(state), layer), count)]
+            sizes = np.sqrt(np.einsum("aijaij->aij", _mean(state)[0]))
+            means = _channel_mean(state) / np.where(sizes > 0, sizes, 1)
+            state = [Channels(_activate(_mean(state), layer), count, means=means)]
+        elif isinstance(layer, L.LayerNorm):
+            KT = _mean(state) - _outer(_channel_mean(state), _channel_mean(state))
+            sizes = np.sqrt(np.einsum("aijaij->aij", KT[0]) + layer.eps)
+            state = [Channels(KT / np.multiply.outer(sizes, sizes), count)]
         else:
-            state = [replace(part, KT=_activate(part.KT, layer)) for part in state]
+            state = [replace(part, KT=_activate(part.KT, layer), means=_activated_means(part, layer)) for part in state]
     return state
+
+
+def _pooled_means(part, layer, axes):
+    means = part.means + np.zeros(part.KT.shape[1:4])
+    if isinstance(layer, L.GlobalPool):
+        return getattr(means, layer.mode)(axis=(1, 2), keepdims=True)
+    pooled = np.array([apply(layer, each.reshape(*each.shape[2 - axes :], 1)) for each in means])
+    return pooled.reshape(len(means), -1, pooled.shape[-2])
+
+
+def _activated_means(part, layer):
+    z, weights = _panels([0, 0.5, 1, 2, 3, 4, 6, 9], 16)
+    inputs = np.sqrt(np.einsum("aijaij->aij", part.KT[0]))[..., None] * z
+    return (layer(inputs) + layer(-inputs)) @ (weights * np.exp(-z * z / 2)) / np.sqrt(2 * np.pi)
+
+
+def _panels(edges, count):
+    """Gauss-Legendre nodes and weights between each two edges."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    halves = np.diff(edges)[:, None] / 2
+    return (np.array(edges[:-1])[:, None] + halves * (1 + nodes)).ravel(), (halves * weights).ravel()
+
+
+def polar_means(functions, x, y, angle):
+    """E f(u) f(v) for each function, at deviations x and y and correlation cos(angle).
+
+    In polar coordinates the panels end where u or v is 0 and shrink toward there, so a kink at 0 costs no digits.
+    """
+    levels = int(np.log(max(x, y, 1)) / np.log(3)) + 3
+    steps = np.append(0, 3.0 ** np.arange(-levels, 0))
+    r, along = _panels([*steps, 1, 2, 3, 4.5, 6, 9], 12)
+    shares, cuts = np.concatenate([steps, 1 - steps[::-1]]), [0, angle, np.pi, np.pi + angle, 2 * np.pi]
+    phi, around = _panels(np.concatenate([a + (b - a) * shares for a, b in zip(cuts, cuts[1:])]), 12)
+    u, v = x * np.outer(r, np.sin(phi)), y * np.outer(r, np.sin(phi - angle))
+    return np.array([(along * r * np.exp(-r * r / 2)) @ (f(u) * f(v)) @ around / (2 * np.pi) for f in functions])
 
 
 def _each_axis(given, axes, missing):

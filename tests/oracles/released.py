@@ -162,6 +162,9 @@ def later_models():
         return lambda: estimator.fit(X[:-4], None if y is None else y[:-4], **options), X[-4:]
 
     yield "ridge_centers", *on(rows, np.sin(rows[:, 0]), hkm.KernelRidgeRegressor(centers=8))
+    standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
+    block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
+    yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
 
 
 def assert_answers(model, expected, folder):

@@ -20,6 +20,7 @@ PADDINGS = ["same", "valid", "circular", "reflect", 1]
 ACTIVATIONS = [L.Relu(), L.Relu(slope=0.2), L.Abs(), L.Step(), L.Sign(), L.Erf(), L.Sigmoid(), L.Tanh(), L.Gelu()]
 ACTIVATIONS += [L.Cos(2, 0.5, 1), L.Rbf(0.3), L.Normalize(), L.Ramps(threshold=0.5), L.Root(), L.Root(floor=0.1)]
 ACTIVATIONS += [L.Silu(), L.Elu(alpha=0.7), L.Softplus(beta=2), L.Probabilities(), L.Probabilities(log=True)]
+ACTIVATIONS += [L.LayerNorm(eps=0.1), L.Dropout(0.0), L.Elementwise(np.sin, torch_function=torch.sin)]
 TURNS = Group(matrices=[np.linalg.matrix_power([[0, -1], [1, -0]], k) for k in range(4)])
 CYCLE = Group(permutations=[np.roll(np.arange(11), k) for k in range(11)])
 BODY = [L.Conv(2, b_std=0.5), L.Tanh(), L.Pool(2), L.Flatten(), L.Dense()]
@@ -42,6 +43,11 @@ CASES = [
     *((Network(BODY, group=name), IMAGE) for name in ["flip", "flips", "c2", "c4", "d4", "c6", "d8", "flip+negate"]),
     *((Network(BODY, group=group), SIGNAL) for group in ["reverse", "shifts", "reverse+negate", CYCLE]),
     *((Network([L.Difference(padding=padding), L.Relu()], group="reverse"), SIGNAL) for padding in PADDINGS[1:3]),
+    *(
+        (Network([L.Attention(keys=L.Dense(b_std=1, width=10), heads=5, mechanism=mechanism)], group="flip"), IMAGE)
+        for mechanism in ("softmax", "relu", "abs", "identity")
+    ),
+    (Network([L.Attention(queries=L.Dense(), values=L.Dense(b_std=1, width=3)), L.Dense()]), SIGNAL),
     (Network([L.Conv(3, width=6), L.Winner(3), L.GlobalPool()]), SIGNAL),
     (Network([L.Conv(3, padding="circular"), L.Relu(), L.GlobalPool()], group="shifts", spread=True), SIGNAL),
     (Network([L.HW(L.Conv(3), L.Relu(), "c8"), L.GlobalPool()]), IMAGE),

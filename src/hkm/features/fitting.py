@@ -12,7 +12,7 @@ from hkm.features.patches import count_positions, normalise, windows
 from hkm.features.plan import plan
 from hkm.features.whitening import inverse_root, moments
 from hkm.kernels.distances import squared_distances
-from hkm.layers import HW, Conv, Dense, Group, Network, PatchNorm, Radial
+from hkm.layers import HW, Attention, Conv, Dense, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, Shape, chain_shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -69,8 +69,11 @@ class _Fitter:
             return self._radial(before, layer, layer.patch_shape(shape), layer.output_shape(shape, self.width)[-1])
         if isinstance(layer, HW):
             return replace(layer, linear=self._templates(before, layer.linear, layer.patch_shape(shape)))
+        if isinstance(layer, Attention):
+            fitted = {name: self._layer(before, projection) for name, projection in layer.projections().items()}
+            return replace(layer, **fitted)  # type: ignore[arg-type]
         if isinstance(layer, Conv | Dense):
-            return self._templates(before, layer, layer.patch_shape(shape) if isinstance(layer, Conv) else shape[-1:])
+            return self._templates(before, layer, layer.patch_shape(shape))
         return layer
 
     def _templates(self, before: Sequence[Layer], layer: Conv | Dense, patch: Shape) -> Conv | Dense:

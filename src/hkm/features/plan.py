@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from hkm.features import steps
+from hkm.features import attention, steps
 from hkm.features.match import Match, fused_form
 from hkm.features.orbits import permutations, turns_axes
 from hkm.features.scan import SignalScan, scans
@@ -20,6 +20,7 @@ from hkm.features.shifts import needed_group
 from hkm.features.steps import BatchMap
 from hkm.features.strips import Strips, suits_strips
 from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
+from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -164,6 +165,10 @@ class _Planner:
             self._patches(layer)
         elif isinstance(layer, Radial):
             self._radial(layer)
+        elif isinstance(layer, Attention):
+            scores = attention.scratch(layer, prod(self.shape[:-1]))
+            self._expand()
+            self._add(partial(attention.attend, layer), layer.output_shape(self.shape, 0), scratch=scores)
         elif isinstance(layer, Dense) and len(self.shape) == 1:
             weights = np.array(layer.templates, np.float32).T
             bias = np.array(0 if layer.bias is None else layer.bias, np.float32)

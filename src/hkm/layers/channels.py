@@ -1,4 +1,4 @@
-"""Layers that rescale or split the channels of each position."""
+"""Layers that rescale, drop or split the channels of each position."""
 
 from dataclasses import KW_ONLY
 
@@ -16,7 +16,9 @@ def _root_mean_square(batch: np.ndarray) -> np.ndarray:
 
 @value
 class Normalize(PlainLayer):
-    """Divide each position's channels by their root mean square. No mean is subtracted, and zeros stay zeros.
+    """Divide each position's channels by their root mean square. Zeros stay zeros.
+
+    No mean is subtracted; `LayerNorm` is the form that subtracts it.
 
     Examples
     --------
@@ -29,6 +31,67 @@ class Normalize(PlainLayer):
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         size = _root_mean_square(batch)
         return batch / np.where(size > 0, size, 1)
+
+
+@value
+class LayerNorm(PlainLayer):
+    """Subtract the mean of each position's channels, and divide by sqrt(their variance + eps).
+
+    It has no gain or offset of its own. `Normalize` is the form that subtracts no mean.
+
+    Parameters
+    ----------
+    eps : float, default=1e-5
+        Above 0. It keeps a position whose channels are all alike at zero.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from hkm.layers import LayerNorm
+    >>> LayerNorm()(np.array([[1.0, 7.0]])).round(3)
+    array([[-1.,  1.]])
+    """
+
+    _: KW_ONLY
+    eps: float = 1e-5
+
+    def __post_init__(self) -> None:
+        self._set(eps=check_number("eps", self.eps, above=0))
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        centred = batch - np.mean(batch, axis=-1, keepdims=True, dtype=np.float64)
+        scaled = centred / np.sqrt(np.mean(np.square(centred), axis=-1, keepdims=True) + self.eps)
+        return scaled.astype(np.result_type(batch, np.float32))
+
+
+@value
+class Dropout(PlainLayer):
+    """In training, set each number to 0 with probability `rate`, and divide the others by 1 - rate.
+
+    The exact kernel is that of training, with a mask of its own for each distinct input. A module from `to_module`
+    drops numbers in training mode. In evaluation mode, and in `NetworkFeatures`, the layer is the identity.
+
+    Parameters
+    ----------
+    rate : float
+        The probability of dropping a number: at least 0, and below 1.
+
+    Examples
+    --------
+    >>> from hkm.layers import Dense, Dropout, Network, Relu
+    >>> Network([Dense(), Relu(), Dropout(0.2), Dense()])[2]
+    Dropout(0.2)
+    """
+
+    rate: float
+
+    def __post_init__(self) -> None:
+        self._set(rate=check_number("rate", self.rate, least=0))
+        if self.rate >= 1:
+            raise InputError(f"rate is the probability of dropping a number, and must be below 1; got {self.rate:g}.")
+
+    def __call__(self, batch: np.ndarray) -> np.ndarray:
+        return batch
 
 
 @value

@@ -11,6 +11,7 @@ from hkm.runtime.errors import InputError, check_choice, check_count, check_numb
 from hkm.runtime.values import frozen_array, value
 
 TEMPLATES = ("gaussian", "data", "kmeans")
+PARAMETERIZATIONS = ("ntk", "improved_standard")
 MAX_WIDTH = 1 << 20
 
 
@@ -41,6 +42,7 @@ class Templated(Layer):
     width: int | None
     templates: str | np.ndarray
     bias: np.ndarray | None
+    parameterization: str
 
     @property
     def gaussian(self) -> bool:
@@ -57,6 +59,7 @@ class Templated(Layer):
 
     def _check_templates(self) -> None:
         self._set(w_std=check_number("w_std", self.w_std, least=0), b_std=check_number("b_std", self.b_std, least=0))
+        check_choice("parameterization", self.parameterization, PARAMETERIZATIONS)
         counts = set()
         if self.width is not None:
             self._set(width=check_count("width", self.width, most=MAX_WIDTH))
@@ -109,6 +112,10 @@ class Conv(Windowed, Templated):
         used unscaled. Only "gaussian" has an exact kernel.
     bias : array of shape (width,), optional
         Given biases, in place of Gaussian ones.
+    parameterization : {"ntk", "improved_standard"}, default="ntk"
+        What is trained, which changes the tangent kernel and no output: standard normal numbers that `w_std` and
+        `b_std` scale, or the weights and biases themselves (Sohl-Dickstein et al., 2020). Then the layer's share of
+        the tangent kernel grows with its fan-in, for which a layer with no `width` counts as 256 wide.
 
     Examples
     --------
@@ -127,6 +134,7 @@ class Conv(Windowed, Templated):
     width: int | None = None
     templates: str | np.ndarray = "gaussian"
     bias: np.ndarray | None = None
+    parameterization: str = "ntk"
 
     def __post_init__(self) -> None:
         self._check_window()
@@ -157,6 +165,10 @@ class Dense(Templated):
         which are used unscaled. Only "gaussian" has an exact kernel.
     bias : array of shape (width,), optional
         Given biases, in place of Gaussian ones.
+    parameterization : {"ntk", "improved_standard"}, default="ntk"
+        What is trained, which changes the tangent kernel and no output: standard normal numbers that `w_std` and
+        `b_std` scale, or the weights and biases themselves (Sohl-Dickstein et al., 2020). Then the layer's share of
+        the tangent kernel grows with its fan-in, for which a layer with no `width` counts as 256 wide.
 
     Examples
     --------
@@ -171,9 +183,13 @@ class Dense(Templated):
     width: int | None = None
     templates: str | np.ndarray = "gaussian"
     bias: np.ndarray | None = None
+    parameterization: str = "ntk"
 
     def __post_init__(self) -> None:
         self._check_templates()
+
+    def patch_shape(self, shape: Shape) -> Shape:
+        return shape[-1:]
 
     def output_shape(self, shape: Shape, width: int) -> Shape:
         return (*shape[:-1], self.count(shape[-1:], width))

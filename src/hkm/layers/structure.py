@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY
+from math import prod
 
 from hkm.layers.activations import Activation
+from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, Shape, chain_shape, check_layers
 from hkm.layers.groups import Group, as_group, plain_group
 from hkm.layers.linear import Conv, Dense
@@ -148,6 +150,21 @@ def walk(layers: Iterable[Layer]) -> Iterator[Layer]:
         yield layer
         if isinstance(layer, HW):
             yield from (layer.linear, layer.activation)
+        elif isinstance(layer, Attention):
+            yield from layer.projections().values()
         elif isinstance(layer, Branching):
             for branch in layer.branches:
                 yield from walk(branch)
+
+
+def fan_ins(layers: Iterable[Layer], shape: Shape, width: int) -> Iterator[int]:
+    """The number of entries in a template of every Conv and Dense layer, in the order of `walk`."""
+    for layer in layers:
+        if isinstance(layer, Conv | Dense | HW):
+            yield prod(layer.patch_shape(shape))
+        elif isinstance(layer, Attention):
+            yield from (shape[-1] for _ in layer.projections())
+        elif isinstance(layer, Branching):
+            for branch in layer.branches:
+                yield from fan_ins(branch, shape, width)
+        shape = layer.output_shape(shape, width)

@@ -50,6 +50,9 @@ class Device(Protocol):
     ) -> np.ndarray:
         """Run an exact kernel's program, as `kernels.exact.loops.run` does."""
 
+    def on_arrays(self, compute: Callable[..., list[Any]]) -> np.ndarray:
+        """Stack what `compute` makes with the two functions of `kernels.exact.explicit.Arrays`."""
+
 
 class Backend(NamedTuple):
     """Code that supplies devices."""

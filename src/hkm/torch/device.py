@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hkm.kernels import distances
 from hkm.kernels.exact.planner import Program
-from hkm.layers import HW, Network
+from hkm.layers import HW, Attention, Network
 from hkm.layers.base import Shape
 from hkm.layers.groups import as_group
 from hkm.layers.pooling import BoxPooling
@@ -75,7 +75,7 @@ class TorchDevice:
 
     def features(self, network: Network, shape: Shape, orbits: bool) -> Callable[[np.ndarray], np.ndarray]:
         with torch.device("cpu"):  # whatever the user's default device and type are
-            module = NetworkModule(network, shape).to(self.device, torch.float32)
+            module = NetworkModule(network, shape).to(self.device, torch.float32).eval()
         copies = 1 if module.action is None else module.action.order
         item_bytes = 24 * copies * _largest(network.layers, shape)
 
@@ -148,6 +148,10 @@ class TorchDevice:
                 out[:, pairs] = machine.run(x, y, self._put(wholes[..., pairs])).cpu().numpy()
         return out
 
+    def on_arrays(self, compute: Callable[..., list[Tensor]]) -> np.ndarray:
+        with self._working():
+            return torch.stack(compute(self._put, exact.dual)).cpu().numpy()
+
     @contextmanager
     def _working(self) -> Iterator[None]:
         try:
@@ -181,6 +185,7 @@ def _largest(layers: Any, shape: Shape) -> int:
         patch = prod(layer.patch_shape(shape)) if hasattr(layer, "patch_shape") else 0
         copies = prod(axis.size for axis in layer.axes(shape)) if isinstance(layer, BoxPooling) else 1
         copies = as_group(layer.group).order(layer.patch_shape(shape)) if isinstance(layer, HW) else copies
+        patch = layer.heads * prod(shape[:-1]) if isinstance(layer, Attention) else patch  # a position's scores
         shape = layer.output_shape(shape, 0)
         most = max(most, copies * prod(shape[:-1]) * max(shape[-1], patch))
     return most

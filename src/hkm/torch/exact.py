@@ -59,13 +59,22 @@ class Machine:
                 results.append(
                     numbers[0] * state[(a + 1) * (carried & 1)] + numbers[1] * state[(b + 1) * (carried >> 1)]
                 )
+        elif code in (planner.AFFINE, planner.SERIES):
+            kernel, tangent = state[at("a")], state[(at("a") + 1) * carried]
+            if code == planner.AFFINE:
+                scale, shift, gain, tangent_shift = numbers
+                results = [scale * kernel + shift, scale * tangent + gain * kernel + tangent_shift]
+            else:
+                value, slope = _series(kernel, x, at("p"), y, at("q"), step["count"])
+                results = [value, slope * tangent]
+            results = results[: len(tracks)]
         elif code == planner.POINT:
             scale, shift, trained, *constants = numbers
             kernel = scale * self._window(state, rows, columns, 0) + shift
             tangent = scale * self._window(state, rows, columns, 1) + trained * kernel if carried else kernel
             if step["formula"] != duals.NONE:
                 p, q = at("p"), at("q")
-                kernel, slope = _dual(step["formula"], kernel, x[p], y[q], x[p + 1] * y[q + 1], constants)
+                kernel, slope = dual(step["formula"], kernel, x[p], y[q], x[p + 1] * y[q + 1], constants)
                 tangent = slope * tangent if step["tracked"] else tangent
             results = [kernel, tangent][: len(tracks)]
         elif code == planner.MIX_ROWS:
@@ -92,12 +101,48 @@ class Machine:
         return before + torch.tensordot(owned * self.weights[terms], values, 1)
 
 
-def _dual(formula: int, k: Tensor, x: Tensor, y: Tensor, inverse: Tensor, numbers: list[float]) -> tuple[Any, Any]:
+def _series(correlation: Tensor, x: Tensor, p: Tensor, y: Tensor, q: Tensor, terms: int) -> tuple[Tensor, Tensor]:
+    """The polynomial whose coefficients are x[p + n] y[q + n], and its derivative."""
+    value = slope = torch.zeros_like(correlation)
+    for n in reversed(range(terms)):
+        value, slope = value * correlation + x[p + n] * y[q + n], slope * correlation + value
+    return value, slope
+
+
+def _mixture(k: Tensor, x: Tensor, y: Tensor, gap: Tensor, numbers: list[float]) -> tuple[Tensor, Tensor]:
+    terms = list(zip(numbers[1::3], numbers[2::3], numbers[3::3]))
+    means, inverses, slope = [], [], 0 * k + 0.25
+    for side in (x, y):
+        variances = [side * side + scale * scale for scale, _, _ in terms]
+        inverses.append([torch.where(each > torch.finfo(k.dtype).tiny, each.rsqrt(), 0) for each in variances])
+        rises = [
+            even * side * (side * over) / (1 + scale * over) for (scale, even, _), over in zip(terms, inverses[-1])
+        ]
+        means.append(numbers[0] + sum(rises))
+        slope = slope + sum(odd * over for (_, _, odd), over in zip(terms, inverses[-1])) / 2
+    value, span = means[0] * means[1] + k * slope, gap + 2 * k.abs()
+    for ((r, even_x, odd_x), over_x), ((s, even_y, odd_y), over_y) in product(*(zip(terms, each) for each in inverses)):
+        inverse = over_x * over_y
+        cosine = ((gap * inverse) * (span * inverse) + (x * s * inverse) ** 2 + (r * over_x) ** 2).sqrt()
+        tangent = k * inverse / (1 + cosine)
+        angle = 2 * tangent.atan()
+        value, slope = value + even_x * even_y * k * (angle - tangent), slope + even_x * even_y * angle
+        if odd := odd_x * odd_y:
+            value, slope = value + odd * angle, slope + odd * inverse / cosine
+    return value, slope
+
+
+def dual(formula: int, k: Tensor, x: Tensor, y: Tensor, inverse: Tensor, numbers: list[float]) -> tuple[Any, Any]:
     """The formulas of `kernels.exact.duals`."""
     gap = x * y - k.abs()
     gap = torch.where(gap > 8 * torch.finfo(k.dtype).eps * k.abs(), gap, 0)
     if formula == duals.SPHERE:
         return k * inverse, inverse
+    if formula == duals.BALL:
+        inverse = (x * x + numbers[0]).rsqrt() * (y * y + numbers[0]).rsqrt()
+        return k * inverse, inverse
+    if formula == duals.MIXTURE:
+        return _mixture(k, x, y, gap, numbers)
     if formula in (duals.RELU, duals.RAMP, duals.JUMP):
         t = gap * inverse
         sine = (t * (2 - t)).sqrt()

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from hkm.features.fitting import fit_network
 from hkm.features.shifts import needed_group
 from hkm.layers.base import DEFAULT_WIDTH, Shape
+from hkm.layers.elementwise import Elementwise
 from hkm.layers.linear import MAX_WIDTH, Templated
 from hkm.layers.network import Network, check_network, check_shape
-from hkm.layers.structure import walk
+from hkm.layers.structure import fan_ins, walk
 from hkm.runtime.errors import InputError, check_choice, check_count
 from hkm.runtime.sampling import generator
 from hkm.runtime.source import Mapped
 from hkm.torch.geometry import Action, channels_first
-from hkm.torch.plain import root_mean_square
+from hkm.torch.plain import check_function, root_mean_square
 from hkm.torch.readings import Linear, current_chain, read_chain
 
 _ELEMENTS_PER_PASS = 8
@@ -32,6 +33,9 @@ class NetworkModule(nn.Module):
     def __init__(self, network: Network, shape: Shape) -> None:
         super().__init__()
         self.network, self.shape = network, shape
+        for layer in walk(network.layers):
+            if isinstance(layer, Elementwise):
+                check_function(layer)
         self.layers = read_chain(network.layers, shape)
         group = needed_group(network, shape)
         self.action = None if group is None else Action(group, shape)
@@ -93,7 +97,24 @@ def to_module(
     module = NetworkModule(fit_network(network, noise, width, rng), shape)
     if parameterization == "ntk":
         given = (layer for layer in walk(network.layers) if isinstance(layer, Templated))
-        for layer, linear in zip(given, (part for part in module.modules() if isinstance(part, Linear)), strict=True):
-            scale = layer.w_std / sqrt(linear.weight[0].numel()) if isinstance(layer.templates, str) else 1.0
-            linear.factor_out(scale, layer.b_std if layer.bias is None else 1.0)
+        linears = (part for part in module.modules() if isinstance(part, Linear))
+        for layer, linear, base_fan_in in zip(given, linears, _base_fan_ins(network, shape), strict=True):
+            linear.factor_out(*_factors(layer, linear.weight[0].numel(), base_fan_in))
     return module
+
+
+def _factors(layer: Templated, fan_in: int, base_fan_in: int) -> tuple[float, float]:
+    """What multiplies a layer's weight parameters, and what its bias parameters."""
+    if layer.parameterization == "ntk":
+        weight_scale, bias_scale = layer.w_std / sqrt(fan_in), layer.b_std
+    else:  # widening leaves the layer's share of the tangent kernel as it is in the base network
+        weight_scale, bias_scale = sqrt(base_fan_in / fan_in), 1.0
+    return weight_scale if isinstance(layer.templates, str) else 1.0, bias_scale if layer.bias is None else 1.0
+
+
+def _base_fan_ins(network: Network, shape: Shape) -> list[int]:
+    """The linear layers' fan-ins as the exact kernel counts them."""
+    linears = [layer for layer in walk(network.layers) if isinstance(layer, Templated)]
+    if all(layer.parameterization == "ntk" for layer in linears):  # none is used, and the default width may not fit
+        return [1] * len(linears)
+    return list(fan_ins(network.layers, shape, DEFAULT_WIDTH))

@@ -1,6 +1,8 @@
 """The layers that hold no arrays, as functions of channels-first tensors."""
 
+from collections.abc import Callable
 from math import pi, sqrt
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -44,6 +46,11 @@ def apply(layer: Layer, batch: Tensor) -> Tensor:
         case layers.Normalize():
             size = root_mean_square(batch, 1)
             return batch / torch.where(size > 0, size, 1)
+        case layers.LayerNorm(eps=eps):
+            return functional.layer_norm(batch.movedim(1, -1), batch.shape[1:2], eps=eps).movedim(-1, 1)
+        case layers.Elementwise():  # on a copy, as the function may work in place
+            own: Callable[..., Any] = layer.torch_function or layer.function
+            return own(batch.clone()).to(batch.dtype)
         case layers.Ramps(threshold=threshold):
             return (torch.cat([batch, -batch], 1) - threshold * root_mean_square(batch, 1)).relu()
         case layers.Root(floor=floor):
@@ -56,6 +63,19 @@ def apply(layer: Layer, batch: Tensor) -> Tensor:
         case layers.Flatten(channels_first=channels_first):
             return (batch if channels_first else batch.movedim(1, -1)).flatten(1)
     raise InputError(f"{layer!r} has no PyTorch reading. Use it with NetworkFeatures.")
+
+
+def check_function(layer: layers.Elementwise) -> None:
+    """Refuse a user's function that does not map tensors to tensors, as one that calls NumPy does not."""
+    refusal = f"{layer!r} has no PyTorch reading. Give it a torch_function that maps a tensor to one of the same shape"
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            probe = torch.ones(2, 3, requires_grad=True)  # NumPy would quietly take a tensor with no gradient
+            output = (layer.torch_function or layer.function)(probe.clone())  # type: ignore[arg-type]
+    except (TypeError, RuntimeError, AttributeError) as error:
+        raise InputError(f"{refusal}. On a tensor it raised: {error}") from error
+    if not isinstance(output, Tensor) or output.shape != probe.shape:
+        raise InputError(f"{refusal}.")
 
 
 def root_mean_square(batch: Tensor, dim: int) -> Tensor:

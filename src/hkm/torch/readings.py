@@ -1,6 +1,6 @@
 """Each layer whose arrays are all given, as a module on channels-first batches, on any device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce as fold
 from math import prod
@@ -11,13 +11,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hkm.layers import HW, Add, Conv, Dense, GlobalPool, PatchNorm, Radial
+from hkm.layers import HW, Add, Attention, Conv, Dense, Dropout, GlobalPool, PatchNorm, Radial
 from hkm.layers.base import Layer, Shape
 from hkm.layers.pooling import BoxPooling, Pooling
 from hkm.layers.structure import Branching
 from hkm.torch import plain
 from hkm.torch.geometry import Action, Windows, array, tensor
 from hkm.torch.modes import reduce
+
+_MECHANISMS: dict[str, Callable[[Tensor], Tensor]] = {
+    "softmax": lambda scores: scores.softmax(-1),
+    "relu": torch.relu,
+    "abs": torch.abs,
+    "identity": lambda scores: scores,
+}
 
 
 class Reading(nn.Module):
@@ -44,7 +51,7 @@ class Linear(Reading):
     def __init__(self, layer: Conv | Dense, shape: Shape, patch: Shape | None = None) -> None:
         super().__init__(layer, shape)
         self.windows = Windows(layer.axes(shape)) if isinstance(layer, Conv) else None
-        patch = patch or (layer.patch_shape(shape) if isinstance(layer, Conv) else shape[-1:])
+        patch = patch or layer.patch_shape(shape)
         self.weight = nn.Parameter(tensor(np.moveaxis(np.reshape(layer.templates, (-1, *patch)), -1, 1)))
         self.bias = None if layer.bias is None else nn.Parameter(tensor(layer.bias))
         self.weight_scale = self.bias_scale = 1.0
@@ -102,6 +109,32 @@ class Orbits(Reading):
 
     def current(self) -> Layer:
         return replace(self.layer, linear=self.linear.current())
+
+
+class Heads(Reading):
+    """Attention."""
+
+    def __init__(self, layer: Attention, shape: Shape) -> None:
+        super().__init__(layer, shape)
+        # Not a ModuleDict, which has methods named `keys` and `values`.
+        self.projections = nn.ModuleList(Linear(projection, shape) for projection in layer.projections().values())
+
+    def forward(self, batch: Tensor) -> Tensor:
+        split = (self.layer.heads, -1)
+        keys, values, *queries = (project(batch).flatten(2).unflatten(1, split) for project in self.projections)
+        scores = (queries[0] if queries else keys).mT @ keys * self.layer.score_scale(keys.shape[2])
+        weights = _MECHANISMS[self.layer.mechanism](scores)
+        return (values @ weights.mT).flatten(1, 2).unflatten(2, batch.shape[2:])
+
+    def current(self) -> Layer:
+        return replace(self.layer, **dict(zip(self.layer.projections(), current_chain(self.projections))))
+
+
+class Masks(Reading):
+    """Dropout."""
+
+    def forward(self, batch: Tensor) -> Tensor:
+        return functional.dropout(batch, self.layer.rate, self.training)
 
 
 class Patches(Reading):
@@ -220,6 +253,8 @@ class Branches(Reading):
 _READINGS: dict[Any, type[Reading]] = {
     Conv | Dense: Linear,
     HW: Orbits,
+    Attention: Heads,
+    Dropout: Masks,
     PatchNorm: Patches,
     Radial: Units,
     GlobalPool: Everywhere,
@@ -239,4 +274,5 @@ def read_chain(layers: Sequence[Layer], shape: Shape) -> nn.Sequential:
 
 
 def current_chain(chain: Any) -> list[Layer]:
-    return [reading.current() for reading in chain]
+    """The layers that compute what the readings do in evaluation mode, where dropout does nothing."""
+    return [reading.current() for reading in chain if not isinstance(reading, Masks)]

@@ -10,18 +10,22 @@ from math import cos, factorial, log, pi, sqrt
 from typing import Any
 
 import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from hkm.layers.activations import Abs, Cos, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Step, Tanh
+from hkm.kernels.exact.mixtures import MEAN_SIZE, MOST_SCALES, as_mixture
+from hkm.layers.activations import Abs, Cos, Elu, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Silu, Softplus, Step, Tanh
 from hkm.layers.base import Layer
-from hkm.layers.channels import Normalize
+from hkm.layers.channels import LayerNorm, Normalize
 from hkm.runtime import simd
 from hkm.runtime.simd import absolute, add_product, by_precision, inlined, maximum, minimum, polynomial, where_above
 
-NONE, RELU, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE = range(8)
+NONE, RELU, RAMP, SPHERE, JUMP, ERFS, GELU, WAVE, BALL, MIXTURE = range(10)
 
 _KINDS = {Relu: RAMP, Abs: RAMP, Step: JUMP, Sign: JUMP, Erf: ERFS, Tanh: ERFS, Sigmoid: ERFS, Gelu: GELU}
-_KINDS |= {Cos: WAVE, Rbf: WAVE}
+_KINDS |= {Cos: WAVE, Rbf: WAVE, Softplus: MIXTURE, Silu: MIXTURE, Elu: MIXTURE, LayerNorm: BALL}
 
 
 def has_dual(layer: Layer) -> bool:
@@ -55,6 +59,11 @@ def constants(layer: Layer | None, dtype: np.dtype) -> list[float]:
             return [layer.a * layer.a / 2, layer.b * layer.b, cos(2 * layer.c)]
         case Rbf():
             return [1.0, 2 * layer.gamma, 0.0]
+        case Softplus() | Silu() | Elu():
+            at_zero, scales, even, odd = as_mixture(layer, dtype)
+            return [at_zero, *np.column_stack([scales, MEAN_SIZE * even, MEAN_SIZE * odd]).ravel().tolist()]
+        case LayerNorm():
+            return [layer.eps]
     return []
 
 
@@ -62,7 +71,9 @@ def work(layer: Layer | None, dtype: np.dtype) -> float:
     """Roughly the arithmetic operations of the layer's formula."""
     if kind(layer) == ERFS:
         return 80.0 * (len(constants(layer, dtype)) // 2) ** 2
-    return {NONE: 0.0, SPHERE: 3.0, RELU: 20.0, RAMP: 30.0}.get(kind(layer), 100.0)
+    if kind(layer) == MIXTURE:
+        return 50.0 * (len(constants(layer, dtype)) // 3) ** 2
+    return {NONE: 0.0, SPHERE: 3.0, BALL: 30.0, RELU: 20.0, RAMP: 30.0}.get(kind(layer), 100.0)
 
 
 @cache
@@ -213,6 +224,62 @@ def _wave(k: Any, x: Any, y: Any, numbers: Any) -> Any:
     return near * ((1.0 + phase) + (same + opposite)), rate * near * ((1.0 - phase) + (same - opposite))
 
 
+@intrinsic
+def _scratch(typer: Any, array: Any) -> Any:
+    """Room on the stack for a slot of the array's type at each scale of a mixture. Inlined code has no heap."""
+    count = MOST_SCALES * simd.SLOT_BYTES * 8 // array.dtype.bitwidth
+    kind = types.Array(array.dtype, 1, "C")
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        view, size = context.make_array(kind)(context, builder), array.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(array.dtype), count)
+        data.align = simd.SLOT_BYTES
+        shape, strides = ([context.get_constant(types.intp, number)] for number in (count, size))
+        context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
+        return view._getvalue()
+
+    return kind(array), build
+
+
+@inlined
+def _blurred(x: Any, numbers: Any, inverses: Any) -> Any:
+    """E f(u) and E f'(u) of a mixture. For each scale r it leaves 1 / sqrt(x^2 + r^2) in `inverses`."""
+    mean, slope = 0.0 * x + numbers[0], 0.0 * x + 0.5
+    for i in range(len(numbers) // 3):
+        scale, even, odd = numbers[3 * i + 1], numbers[3 * i + 2], numbers[3 * i + 3]
+        inverse = deviation(x * x + scale * scale)[1]
+        simd.put(inverses, i, inverse)
+        mean, slope = mean + even * x * (x * inverse) / (1.0 + scale * inverse), slope + odd * inverse
+    return mean, slope
+
+
+@inlined
+def _mixture(k: Any, x: Any, y: Any, numbers: Any) -> Any:
+    """A `Mixture`: f(0), and then each scale with its even and odd weights, times E |Z|.
+
+    Two scales have a correlation sin(a), and add k (a - tan(a / 2)) for their even parts and a for their odd ones.
+    The means are kept apart from that, and no other difference is taken, so that small variances keep their digits.
+    """
+    firsts, seconds, gap = _scratch(numbers), _scratch(numbers), _gap(k, x, y)
+    (mean_x, slope_x), (mean_y, slope_y) = _blurred(x, numbers, firsts), _blurred(y, numbers, seconds)
+    evens = slope = 0.5 * (slope_x + slope_y) - 0.25  # of s / 2, with itself and with the odd parts
+    odds, span = mean_x * mean_y, gap + 2.0 * absolute(k)
+    for i in range(len(numbers) // 3):
+        over_x = simd.get(firsts, i)
+        signal, noise = x * over_x, numbers[3 * i + 1] * over_x
+        for j in range(len(numbers) // 3):
+            over_y = simd.get(seconds, j)
+            inverse, other = over_x * over_y, signal * (numbers[3 * j + 1] * over_y)
+            cosine = simd.sqrt((gap * inverse) * (span * inverse) + (other * other + noise * noise))
+            tangent = k * inverse / (1.0 + cosine)
+            angle = (tangent + tangent) * _series(tangent * tangent, _ARCTAN)
+            even, odd = numbers[3 * i + 2] * numbers[3 * j + 2], numbers[3 * i + 3] * numbers[3 * j + 3]
+            evens, slope = evens + even * (angle - tangent), slope + even * angle
+            if odd != 0:
+                odds, slope = odds + odd * angle, slope + odd * inverse / cosine
+    return k * evens + odds, slope
+
+
 @inlined
 def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
     """Any formula but NONE."""
@@ -223,6 +290,11 @@ def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> An
         return numbers[0] * k + numbers[1] * value, numbers[0] + numbers[1] * derivative
     if formula == SPHERE:
         return k * inverse, inverse
+    if formula == BALL:
+        inverse = 1.0 / (simd.sqrt(x * x + numbers[0]) * simd.sqrt(y * y + numbers[0]))
+        return k * inverse, inverse
+    if formula == MIXTURE:
+        return _mixture(k, x, y, numbers)
     if formula == JUMP:
         return _jump(k, x, y, inverse, numbers)
     if formula == ERFS:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hkm.kernels.exact.duals import NONE, RELU, deviation, dual, relu
-from hkm.kernels.exact.planner import BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SLIDES, Program
+from hkm.kernels.exact.planner import AFFINE, BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SERIES, SLIDES, Program
 from hkm.runtime.jit import jit
 from hkm.runtime.simd import add_product, get, inlined, onward, put, slot_lanes, slot_splat
 
@@ -66,6 +66,27 @@ def _blend(state: Any, rows: Any, columns: Any, numbers: Any, tracked: int, carr
             if tracked:
                 a, b = a + 1 if carried & 1 else 0, b + 1 if carried & 2 else 0
                 put(state, out + 1, numbers[0] * get(state, a) + numbers[1] * get(state, b))
+
+
+@inlined
+def _maps(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, step: Any, numbers: Any) -> None:
+    """An Affine step, or a Series by Horner's rule."""
+    for i in range(len(rows)):
+        for j in range(len(columns)):
+            out, source = rows[i].out + columns[j].out, rows[i].a + columns[j].a
+            k, tangent = get(state, source), get(state, source + 1 if step.carried else 0)
+            if step.code == AFFINE:
+                value, tangent = numbers[0] * k + numbers[1], numbers[0] * tangent + (numbers[2] * k + numbers[3])
+            else:
+                p, cell = rows[i].p + columns[j].p, onward(y, rows[i].q + columns[j].q)
+                value = slope = slot_splat(state, 0)
+                for n in range(step.count - 1, -1, -1):
+                    slope = add_product(value, slope, k)
+                    value = add_product(_first(x, p + n, paired) * get(cell, n), value, k)
+                tangent = slope * tangent
+            put(state, out, value)
+            if step.tracked:
+                put(state, out + 1, tangent)
 
 
 @inlined
@@ -162,6 +183,8 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
                         _mix(state, own, across, program.terms, program.weights, np.int32(0))
                 elif step.code == PIXELS:
                     _pixels(state, rows, columns, x, y, paired, step.count)
+                elif step.code in (AFFINE, SERIES):
+                    _maps(state, rows, columns, x, y, paired, step, numbers)
                 elif step.code == BLEND:
                     _blend(state, rows, columns, numbers, tracked, step.carried)
                 else:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hkm.kernels.exact import duals
+from hkm.kernels.exact.fields import Series, entries
 from hkm.kernels.exact.schedule import Layout, lay_out
-from hkm.kernels.exact.steps import COLUMNS, ROWS, SHORT, Blend, Mix, Pixels, Point, Step, Whole, upstream
+from hkm.kernels.exact.steps import COLUMNS, ROWS, SHORT, Affine, Blend, Mix, Pixels, Point, Step, Whole, upstream
 
-PIXELS, WHOLE, MIX_ROWS, MIX_COLUMNS, BLEND, POINT = range(6)
+PIXELS, WHOLE, MIX_ROWS, MIX_COLUMNS, BLEND, POINT, AFFINE, SERIES = range(8)
 SLIDES = -2
 _BAND = 32
 
@@ -54,6 +55,7 @@ def plan(targets: list[Step], places: Mapping[Step, int], dtype: np.dtype, *, nt
     tracks: dict[Step, int] = {}
     for step in steps:
         starts = step.trained if isinstance(step, Point) else isinstance(step, Whole) and step.module is not None
+        starts = starts or isinstance(step, Affine)
         tracks[step] = max([2 if ntk and starts else 1, *(tracks[source] for source in step.inputs)])
     return _write(steps, set(targets) if measure else set(), lay_out(steps, targets, tracks), places, dtype)
 
@@ -70,7 +72,7 @@ def _write(
     for step in steps:
         code, formula, own = _describe(step, dtype)
         carried = sum((layout.tracks[source] - 1) << bit for bit, source in enumerate(step.inputs))
-        count = step.channels if isinstance(step, Pixels) else places[step] if code == WHOLE else step in measured
+        count = _stride(step) if code in (PIXELS, SERIES) else places[step] if code == WHOLE else step in measured
         operations.append(
             (code, formula, len(numbers), len(numbers) + len(own), count, layout.tracks[step] - 1, carried)
         )
@@ -108,7 +110,10 @@ def banded(program: Program, table_size: int) -> Program:
     With one entry to an operation, finding the next operation would take longer than doing it.
     """
     count = len(program.operations)
-    if len(program.tasks) > 2 * count or not np.isin(program.operations["code"], (WHOLE, BLEND, POINT)).all():
+    if (
+        len(program.tasks) > 2 * count
+        or not np.isin(program.operations["code"], (WHOLE, BLEND, POINT, AFFINE, SERIES)).all()
+    ):
         return program
     columns, copies = program.tasks[program.column_starts[0]][:, None].repeat(_BAND, axis=1), np.arange(_BAND)
     for name in ("out", "a", "b"):
@@ -136,7 +141,16 @@ def _describe(step: Step, dtype: np.dtype) -> tuple[int, int, list[float]]:
             return MIX_ROWS if step.axis == ROWS else MIX_COLUMNS, duals.NONE, []
         case Blend():
             return BLEND, duals.NONE, list(step.weights)
+        case Affine():
+            return AFFINE, duals.NONE, [step.scale, step.shift, step.gain, step.tangent_shift]
+        case Series():
+            return SERIES, duals.NONE, []
     return PIXELS if isinstance(step, Pixels) else WHOLE, duals.NONE, []
+
+
+def _stride(step: Step) -> int:
+    """The entries of an input's table that each position of the step has."""
+    return step.channels if isinstance(step, Pixels) else entries(step) if isinstance(step, Series) else 2
 
 
 def _pair_tasks(step: Step, axis: int, layout: Layout, place: int) -> tuple[np.ndarray, np.ndarray]:
@@ -150,7 +164,7 @@ def _pair_tasks(step: Step, axis: int, layout: Layout, place: int) -> tuple[np.n
     for number, (source, index) in enumerate(zip(step.inputs, course.sources)):
         reads[course.readers, taps + number] = np.where(course.weights != 0, addresses[source][index], nothing)
     tasks["a"], tasks["b"], tasks["c"] = reads.T
-    stride = step.channels if isinstance(step, Pixels) else 2
+    stride = _stride(step)
     for side, cells in zip("pq", np.divmod(course.pairs, step.extent[axis])):
         tasks[side] = place + cells * stride * step.extent[COLUMNS] if axis == ROWS else cells * stride
     order = np.argsort(course.ready, kind="stable")
@@ -176,6 +190,6 @@ def _sum_tasks(step: Mix, layout: Layout, first_term: int) -> tuple[np.ndarray, 
 
 def _work(step: Step, layout: Layout, dtype: np.dtype) -> float:
     rows, columns = (course[step] for course in layout.courses)
-    each = 2.0 * step.channels if isinstance(step, Pixels) else 3.0 * layout.tracks[step]
+    each = 2.0 * _stride(step) if isinstance(step, Pixels | Series) else 3.0 * layout.tracks[step]
     dual = duals.work(step.dual, dtype) * len(rows.pairs) if isinstance(step, Point) else 0
     return (each * len(rows.readers) + dual) * len(columns.pairs if isinstance(step, Point) else columns.readers)

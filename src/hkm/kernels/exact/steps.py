@@ -139,6 +139,20 @@ class Blend(Step):
     weights: tuple[float, float]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Affine(Step):
+    """K becomes scale K + shift, and T becomes scale T + gain K + tangent_shift."""
+
+    scale: float
+    shift: float
+    gain: float
+    tangent_shift: float
+
+
+def has_deviations(step: Step) -> bool:
+    return isinstance(step, Point) and step.dual is not None
+
+
 def upstream(targets: list[Step]) -> list[Step]:
     """`targets` and all that they read, each after its inputs."""
     done: dict[Step, None] = {}

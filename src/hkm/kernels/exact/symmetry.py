@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from hkm.layers.base import DEFAULT_WIDTH, Layer, Shape
+from hkm.layers.channels import LayerNorm
 from hkm.layers.groups import Group, as_group
 from hkm.layers.linear import Conv
 from hkm.layers.pooling import Pooling
@@ -26,6 +27,8 @@ def _layer_preserves(layer: Layer, group: Group, shape: Shape) -> bool:
         return all(preserves(branch, group, shape) for branch in layer.branches)
     if isinstance(layer, HW):
         return as_group(layer.group) == group or group.name == "negate"
+    if isinstance(layer, LayerNorm) and (group.matrices is not None or "negate" in group.factors):
+        return False  # these change the mean of the input's channels
     if not group.name:
         return len(shape) == 1
     moves = [factor for factor in group.factors if factor != "negate"]
