@@ -127,7 +127,7 @@ class _Ordered(np.ndarray):
     def transpose(self, *axes: Any) -> Any:
         return np.asarray(self).transpose(*axes)
 
-    def swapaxes(self, first: Any, second: Any, /) -> Any:  # type: ignore[override]
+    def swapaxes(self, first: Any, second: Any, /) -> Any:
         return np.asarray(self).swapaxes(first, second)
 
     @property

@@ -39,7 +39,7 @@ def as_columns(X: Any) -> Columns:
         raise InputError("X is sparse, which is not supported. Pass X.toarray().")
     if isinstance(X, list | tuple) and X and all(isinstance(row, dict) for row in X):
         X = pd.DataFrame(X)
-    elif hasattr(X, "get_columns"):  # Polars, without PyArrow
+    elif hasattr(type(X), "get_columns"):  # Polars, without PyArrow
         X = pd.DataFrame({column.name: _from_polars(column) for column in X.get_columns()})
     if isinstance(X, pd.DataFrame) and X.columns.empty:
         raise InputError("The table has no column of inputs. It needs at least one besides the target and the id.")

@@ -25,9 +25,17 @@ class LazyImages(Lazy):
     `X[i]` is one (height, width, bands) array; a slice or an array of indices gives `LazyImages` again.
     """
 
-    names: tuple[str, ...]  # each image's path
-    sizes: np.ndarray  # (n, 3): each image's height, width and bands, known without decoding it
     reading: Any = None  # how the files were read, which a model keeps so that later files are read alike
+
+    @property
+    @abstractmethod
+    def names(self) -> tuple[str, ...]:
+        """Each image's path."""
+
+    @property
+    @abstractmethod
+    def sizes(self) -> np.ndarray:
+        """(n, 3): each image's height, width and bands, known without decoding it."""
 
     @abstractmethod
     def load(self, index: int, at_least: tuple[int, int] | None = None) -> np.ndarray:
@@ -53,7 +61,8 @@ class Images:
     """
 
     def __init__(self, X: Any) -> None:
-        self.X = X = np.asarray(X) if is_frame(X) else as_batch(X)
+        X = np.asarray(X) if is_frame(X) else as_batch(X)
+        self.X: Any = X
         self.files = isinstance(X, LazyImages)
         self.stacked = not self.files and not is_listed(X)
         if self.stacked and X.ndim not in (3, 4):

@@ -44,18 +44,23 @@ class Series:
     def __len__(self) -> int:
         return len(self.items)
 
-    def blocks(self, rows: Any) -> Iterator[np.ndarray]:
-        """Float64 copies (count, length, channels) of the series at a slice or at indices, a few at a time."""
+    def blocks(self, rows: Any, *, clip: bool = True) -> Iterator[np.ndarray]:
+        """Float64 copies (count, length, channels) of the series at a slice or at indices, a few at a time.
+
+        Samples that would overflow a sum are clipped or, without `clip`, refused.
+        """
         rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
         items = self.items
         for span in spans(len(rows), 1 if isinstance(items, list) else max(1, _BLOCK // items[0].size)):
             taken = items[rows[span.start]][None] if isinstance(items, list) else items[rows[span]]
             block = np.array(taken, np.float64, order="C")
             if (extreme := np.abs(block) > _LARGEST_SAMPLE).any():
-                row = rows[span][extreme.any(axis=(1, 2)).argmax()]
-                raise InputError(
-                    f"Series {row} holds infinity, or a number beyond 1e300. Write NaN for a sample that is missing."
-                )
+                refused = np.isinf(block) if clip else extreme
+                if refused.any():
+                    row = rows[span][refused.any(axis=(1, 2)).argmax()]
+                    what = "infinity" if np.isinf(block[refused]).any() else "a number beyond 1e300"
+                    raise InputError(f"Series {row} holds {what}. Write NaN for a sample that is missing.")
+                np.clip(block, -_LARGEST_SAMPLE, _LARGEST_SAMPLE, out=block)
             yield block
 
 

@@ -144,7 +144,7 @@ def _filled(item: np.ndarray, gaps: np.ndarray, cyclic: bool) -> np.ndarray:
 
 def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     """The intake for these rows, and how far their levels differ, in deviations, in the channel where that is most."""
-    levels, deviations, lengths = _measured(series, rows)
+    levels, deviations, lengths = _measured(series, rows, clip=False)
     if not len(lengths):
         raise InputError("The series hold nothing but NaN.")
     offset = _medians(levels, ~np.isnan(levels))
@@ -160,9 +160,9 @@ def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     return intake, float(np.max(between / scale))
 
 
-def _measured(series: Series, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _measured(series: Series, rows: np.ndarray, *, clip: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`_measures` of the series at `rows`, with a deviation of 0 where a channel is constant."""
-    levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows))))
+    levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows, clip=clip))))
     return levels, np.where(deviations > _ROUNDING * np.abs(levels), deviations, 0), lengths
 
 

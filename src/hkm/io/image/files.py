@@ -82,7 +82,7 @@ class ImageFiles(LazyImages):
         return tuple(file.header.dtype for file in self._files)
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         """(n, height, width, bands), or (n,) when the sizes differ."""
         alike = len(self) and (self.sizes == self.sizes[0]).all()
         return (len(self), *self._files[0].size) if alike else (len(self),)

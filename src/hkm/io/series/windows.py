@@ -16,6 +16,10 @@ from hkm.runtime.resources import current
 
 MAX_WINDOWS = 10_000_000
 
+_COUNT = re.compile(r"\d{1,12}")
+# A comma may be the decimal mark, but not in 1,500ms, which could mean either.
+_DURATION = re.compile(r"(?![1-9]\d*,\d{3}\D)(?P<number>\d{0,9}[.,]?\d{1,9}) ?(?P<unit>m?s)")
+
 
 def finished_series(data: Data, request: Request) -> Data:
     window = window_length(request)
@@ -55,13 +59,16 @@ def _samples(flag: str, length: int | str | None, rate: int | None) -> int | Non
     """A count of samples, from one or from a duration such as "0.5s" or "20ms"."""
     if length is None:
         return None
-    match = re.fullmatch(r"(\d{1,12})|(?![1-9]\d*,\d{3}\D)(\d{0,9}[.,]?\d{1,9}) ?(m?)s", str(length).strip().lower())
-    if match and match[2] and not rate:
-        raise InputError(
-            f"{flag} {length} needs a sample rate, which this data lacks. Give --rate, or a count of samples."
-        )
-    seconds = float(match[2].replace(",", ".")) / (1000 if match[3] else 1) if match and match[2] else 0
-    count = int(match[1]) if match and match[1] else round(seconds * (rate or 0))
+    text, count = str(length).strip().lower(), 0
+    if _COUNT.fullmatch(text):
+        count = int(text)
+    elif duration := _DURATION.fullmatch(text):
+        if not rate:
+            raise InputError(
+                f"{flag} {length} needs a sample rate, which this data lacks. Give --rate, or a count of samples."
+            )
+        seconds = float(duration["number"].replace(",", ".")) / (1000 if duration["unit"] == "ms" else 1)
+        count = round(seconds * rate)
     if count < 1:
         raise InputError(f"{flag} must be a count of samples, or a time such as 0.5s or 20ms; got {length!r}.")
     return count
@@ -98,7 +105,8 @@ def _cut(data: Data, window: int, hop: int, request: Request) -> Data:
             f"The window has {window:,} samples, but the longest of the {counted(len(counts), 'recording')} only "
             f"{longest:,}. Give a shorter one; or, if time runs down an array's rows, save it as (1, length, channels)."
         )
-    classes = Counter(data.y.tolist() if data.y is not None and request.reading.classify and not request.fitted else ())
+    to_learn_classes = request.reading.classify and not request.fitted
+    classes = Counter(data.y.tolist() if data.y is not None and to_learn_classes else ())
     if alone := [label for label, count in classes.items() if count == 1]:
         request.notes.append(
             f"All windows of class {listed(alone)} come from one recording, which is left out whole: the estimate "
