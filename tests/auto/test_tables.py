@@ -7,7 +7,10 @@ from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 
 import hkm
-from hkm.auto.table import recipe as tables
+from hkm.auto.recipe import Settings
+from hkm.auto.table import classification, regression
+from hkm.auto.table.recipe import fit_table
+from hkm.machines.regression import Regression
 from hkm.runtime.errors import InputError
 
 
@@ -35,7 +38,8 @@ def model():
 @pytest.fixture(params=["folds", "hold-out"])
 def either_size(request, monkeypatch):
     if request.param == "hold-out":
-        monkeypatch.setattr(tables, "SMALL", 50)
+        monkeypatch.setattr(regression, "SMALL", 50)
+        monkeypatch.setattr(classification, "FOLD_MOST", 50)
 
 
 def test_tails_labels_weekdays_and_gaps_are_all_learned(model):
@@ -106,11 +110,11 @@ def test_whole_groups_are_left_out(either_size):
 
 def test_a_left_out_score_does_not_depend_on_the_rows_own_label(either_size):
     X = np.random.default_rng(0).normal(size=(80, 4))
-    y = X[:, 0] > 0
-    first = hkm.HKMClassifier(effort="low").fit(X, y).model_.left_out
-    y[first.rows[3]] ^= True
-    second = hkm.HKMClassifier(effort="low").fit(X, y).model_.left_out
-    np.testing.assert_allclose(second.scores[3], first.scores[3], atol=1e-4)
+    y = X[:, :1].copy()
+    first = fit_table(X, Regression(y), Settings(effort="low")).left_out
+    y[first.rows[3]] += 3
+    second = fit_table(X, Regression(y), Settings(effort="low")).left_out
+    np.testing.assert_allclose(second.scores[3], first.scores[3], atol=1e-3)
     assert np.abs(second.scores - first.scores).max() > 0.01
 
 

@@ -107,6 +107,11 @@ class Model(ABC):
         return {}
 
     @property
+    def gives_logits(self) -> bool:
+        """Whether the scores come from a logistic head, and so are on the scale of log-probabilities."""
+        return False
+
+    @property
     def backbone_name(self) -> str | None:
         return None
 

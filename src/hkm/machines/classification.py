@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from hkm.machines.likelihood import Softmax
 from hkm.machines.task import Task
 
 # The bracket and the start of the search for 1 / temperature. Least-squares scores lie about between 0 and 1.
@@ -17,6 +18,7 @@ class Classification(Task):
     """The targets are one-hot, and the answers are the classes' numbers."""
 
     name = "classification"
+    likelihood = Softmax()
 
     @property
     def answers(self) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from hkm.machines.likelihood import Likelihood
 from hkm.machines.trials import Trials
 from hkm.runtime.codec import stored
 
@@ -33,6 +34,7 @@ class Task(ABC):
     trials: Trials | None = None
 
     name: ClassVar[str]
+    likelihood: ClassVar[Likelihood | None] = None  # of a logistic head; None stands for least squares
 
     @property
     @abstractmethod

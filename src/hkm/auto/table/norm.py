@@ -53,6 +53,11 @@ class TableNorm:
     weights: np.ndarray
 
     @property
+    def width(self) -> int:
+        """The number of coordinates that a row becomes."""
+        return len(self.scales) + len(self.apart)
+
+    @property
     def kernel(self) -> MixedLaplace:
         return MixedLaplace(len(self.scales))
 

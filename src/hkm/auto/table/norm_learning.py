@@ -34,7 +34,6 @@ _MOMENTUM, _MEMORY = 0.8, 0.95
 _SHARED = 0.8  # of a step's divisor is common to its array, so that what the loss hardly feels hardly moves
 _WIDE = 16  # past this many coordinates, the mixing matrix moves more slowly and is held more firmly
 _PATCHES = 4
-_RANDOM_SHARE = 0.2
 _REFRESH = 10
 _FEW_INPUTS = 100
 
@@ -49,7 +48,7 @@ class Schedule:
     steps: int
     batches: int
     rows: int
-    local: bool = False
+    local: float = 0.0
     likelihood: float = 0.0
 
 
@@ -63,7 +62,12 @@ def start(family: NormFamily) -> Parameters:
 
 
 def learn(
-    family: NormFamily, X: np.ndarray, task: Task, schedule: Schedule, seed: int, advance: Callable[[float], None]
+    family: NormFamily,
+    X: np.ndarray,
+    task: Task,
+    schedule: Schedule,
+    seed: int,
+    advance: Callable[[float], None] = lambda steps: None,
 ) -> Parameters:
     """The parameters after the last step. Steps shrink to nothing over the second half, which averages out noise."""
     given, random = start(family), np.random.default_rng(seed)
@@ -73,7 +77,7 @@ def learn(
     task = replace(task, weights=task.row_weights / task.row_weights.mean())
     optimiser, usual, Z = _Adam(given, len(X), X.shape[1]), None, None
     for step in range(schedule.steps):
-        if schedule.local and step >= _RANDOM_SHARE * schedule.steps and step % _REFRESH == 0:
+        if step >= round((1 - schedule.local) * schedule.steps) and step % _REFRESH == 0:
             norm = family.norm(given)
             Z = norm.mix(norm.stretch(rows))
         batches = [(rows[batch], task[batch]) for batch in _draw(len(X), schedule, random, Z)]

@@ -1,7 +1,7 @@
 """A fitted model as a kernel machine over its kept examples: the one view that all diagnostics take."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -10,6 +10,9 @@ from hkm.machines.dual import solve_closed
 from hkm.machines.task import Task
 from hkm.runtime.source import Source
 from hkm.runtime.tiles import rows_per_tile
+
+if TYPE_CHECKING:
+    from hkm.auto.trust.influence import Influence
 
 WHOLE_MOST = 3000  # examples whose matrix of distances is held whole
 
@@ -65,6 +68,11 @@ class Examples:
     def left_out_scores(self, task: Task) -> np.ndarray:
         """Those of a machine like the model's, fitted to these examples alone."""
         return solve_closed(self.gram(), task, self.alpha, 0).left_out.scores
+
+    def parts(self, points: np.ndarray, vectors: np.ndarray, influence: "Influence") -> tuple[np.ndarray, np.ndarray]:
+        """The examples' weights (points, examples), and their parts of each point's scores times its vector."""
+        weights = influence.weights(points)
+        return weights, weights * (vectors @ influence.training.task(self.rows).targets.T)
 
     def tile_rows(self, points: Source) -> int:
         return rows_per_tile(4 * points.shape[1] + 24 * len(self), ideal_bytes=32e6, most=128)

@@ -69,7 +69,7 @@ def explanations(
     influence: Influence, X: Any, outputs: Outputs, names: Sequence[str] | None, count: int, evidence: bool
 ) -> Iterator[Explanation]:
     examples, answers = influence.examples, influence.training.answers
-    points, targets = examples.points(X), influence.training.task(examples.rows).targets
+    points = examples.points(X)
     credits_of = examples.model.evidence(X) if evidence else None
 
     def most_important(weights: np.ndarray, parts: np.ndarray, sign: int) -> tuple[Example, ...]:
@@ -85,9 +85,11 @@ def explanations(
         for span in spans(len(points), examples.tile_rows(points)):
             numbers = np.arange(span.start, span.stop)
             some = stack_tiles(lambda part: points[numbers[part]], (len(numbers), points.shape[1]), 8)  # noqa: B023
-            for number, scores, weights in zip(numbers, examples.scores(some), influence.weights(some)):
+            all_scores = examples.scores(some)
+            vectors = np.array([outputs.contrast(scores)[0] for scores in all_scores])
+            for number, scores, weights, parts in zip(numbers, all_scores, *examples.parts(some, vectors, influence)):
                 vector, prediction, rival = outputs.contrast(scores)
-                parts, found, blank = weights * (targets @ vector), None, None
+                found, blank = None, None
                 if credits_of is not None:
                     credits, empty = credits_of(number)
                     found, blank = credits @ vector, float(outputs.mean + empty @ vector)

@@ -7,6 +7,8 @@ import numpy as np
 from hkm.auto.trust.examples import WHOLE_MOST, Examples
 from hkm.auto.trust.misfits import label_variances, misfits
 from hkm.auto.trust.training import Training
+from hkm.machines.classification import Classification
+from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.tiles import map_tiles, spans
 
@@ -38,13 +40,19 @@ def audit(training: Training, examples: Examples | None, fitted: np.ndarray | No
     """
     rows, scores = training.counted, np.zeros((len(training), training.left_out.scores.shape[1]))
     scores[training.left_out.rows] = training.left_out.scores
+    logits = examples is not None and examples.model.gives_logits
     if examples is not None and len(examples) == len(rows):
         scores = scores[rows]
         if len(training.left_out.rows) < len(rows):
             scores = _left_out(examples, training, np.zeros(len(rows)), 0)
         second = _left_out(examples, training, label_variances(training.task(rows), scores), 1)
+        if logits:
+            scores, second = (_as_logits(training.task(rows), each) for each in (scores, second))
         # The first round makes up for the edges of the second's blocks, and for a norm that bent towards wrong labels.
         scores = (scores + second) / 2 if examples.saw_labels or len(rows) > WHOLE_MOST else second
+    elif fitted is not None and logits:  # a logistic head on many rows hardly bends towards one of them
+        fitted[training.left_out.rows] = training.left_out.scores
+        scores = fitted[rows]
     elif fitted is not None:
         scores = _as_if_left_out(training, fitted)[rows]
     else:
@@ -52,6 +60,11 @@ def audit(training: Training, examples: Examples | None, fitted: np.ndarray | No
     size, suspicion, wrong = misfits(training.task(rows), scores)
     order, suggested = np.lexsort((-size, ~wrong)), training.task_type.decide(scores)
     return LabelAudit(rows[order], training.answers[rows[order]], suggested[order], suspicion[order], int(wrong.sum()))
+
+
+def _as_logits(task: Task, scores: np.ndarray) -> np.ndarray:
+    """Scores of a logistic and of a least-squares machine differ in scale, until each is divided by its temperature."""
+    return scores / task.temperature(scores) if isinstance(task, Classification) else scores
 
 
 def _left_out(examples: Examples, training: Training, variances: np.ndarray, seed: int) -> np.ndarray:

@@ -30,7 +30,7 @@ class Training:
     @classmethod
     def of(cls, model: Model, X: Any, task: Task, seed: int) -> "Training":
         groups = model.left_out_groups(task)
-        left_out = recentred(model.left_out, replace(task, groups=groups))
+        left_out = model.left_out if model.gives_logits else recentred(model.left_out, replace(task, groups=groups))
         rows, sample = model.extra_examples(X, task, seed) or (None, None)
         return cls(task.answers, task.weights, groups, left_out, rows, sample)
 
