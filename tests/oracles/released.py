@@ -162,6 +162,7 @@ def later_models():
         return lambda: estimator.fit(X[:-4], None if y is None else y[:-4], **options), X[-4:]
 
     yield "ridge_centers", *on(rows, np.sin(rows[:, 0]), hkm.KernelRidgeRegressor(centers=8))
+    yield "table_logistic", *on(rows, rows[:, 0] * rows[:, 1] > 0, hkm.HKMClassifier(effort="low"))
     standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
     block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
