@@ -32,15 +32,18 @@ except OSError:  # with no source files Numba caches nothing
     _VECTORS = ""
 
 
-def jit(*, reorder: bool = True, inline: bool = False) -> Callable[[Function], Function]:
-    """Compile on first use and keep the code on disk. `reorder=False` keeps rounding in the written order."""
+def jit(*, reorder: bool = True, inline: bool = False, allocates: bool = True) -> Callable[[Function], Function]:
+    """Compile on first use and keep the code on disk. `reorder=False` keeps rounding in the written order.
+
+    With `allocates=False` a loop can make no new array, and spends no time counting references to its views.
+    """
     options = {
         "nogil": True,
         "error_model": "numpy",
         "fastmath": _REORDER if reorder else False,
         "forceinline": inline,
         "no_cfunc_wrapper": True,
-    }
+    } | ({} if allocates else {"_nrt": False})
 
     def compiled(function: Function) -> Function:
         loop = numba.njit(**options)(function)

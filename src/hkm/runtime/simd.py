@@ -4,9 +4,9 @@ A vector is a fixed number of bytes of floats. LLVM splits it into whatever regi
 instruction set is assumed. `+ - * /` and the functions below work on vectors of any width, and between a vector and a
 number; a product and a sum fuse. A loop chooses the width by how it reads its arrays:
 
-- `lanes`, `load`, `store` and `splat` use a cache line, `VECTOR_BYTES`, so the data's layout is the same everywhere;
-- `slot_lanes`, `get`, `put`, `onward` and `slot_splat` use one register, `SLOT_BYTES`, and count in such slots. They
-  suit a loop that must fit its sums in the registers, or its data in the smaller caches that go with narrower ones.
+- `lanes`, `load`, `store`, `skip` and `splat` use a cache line, `VECTOR_BYTES`, so layouts are the same everywhere;
+- `slot_lanes`, `get`, `put`, `onward`, `prefetch` and `slot_splat` use one register, `SLOT_BYTES`, and count in such
+  slots. They suit a loop whose sums must fit the registers, or whose data must fit a lesser processor's caches.
 
 Nothing checks bounds unless NUMBA_BOUNDSCHECK is set.
 """
@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils, codegen, config, imputils
 from numba.extending import intrinsic, lower_builtin, models, register_jitable, register_model, type_callable
 
@@ -28,6 +28,10 @@ SLOT_BYTES = 64 if "+avx512f" in _FEATURES.split(",") else 32
 
 # For parts of a loop that pass vectors around. They become part of their caller, and cannot allocate.
 inlined = register_jitable(forceinline=True, error_model="numpy", fastmath=False, _nrt=False)
+# For a large part with one caller. It is pasted in before it is compiled, and so is not compiled twice.
+pasted = njit(inline="always")
+# For a part that starts with `keep_apart()`.
+apart = register_jitable(forceinline=False, error_model="numpy", fastmath=False, _nrt=False)
 
 
 class Vector(types.Type):
@@ -118,11 +122,31 @@ def _access(size: int, *, in_slots: bool) -> tuple[Any, ...]:
 
         return array(array, at), build
 
-    return tuple(map(intrinsic, (lanes, load, store, splat, onward)))
+    def prefetch(typer: Any, array: Any, at: Any) -> Any:
+        """Start to bring a vector into the cache."""
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            address, flag = (
+                builder.bitcast(pointer(context, builder, signature, args), cgutils.voidptr_t),
+                cgutils.int32_t,
+            )
+            kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+            function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+            builder.call(function, [address, flag(0), flag(3), flag(1)])  # for reading, into every level, as data
+
+        return types.void(array, at), build
+
+    return tuple(map(intrinsic, (lanes, load, store, splat, onward, prefetch)))
 
 
-lanes, load, store, splat, _ = _access(VECTOR_BYTES, in_slots=False)
-slot_lanes, get, put, slot_splat, onward = _access(SLOT_BYTES, in_slots=True)
+lanes, load, store, splat, skip, _ = _access(VECTOR_BYTES, in_slots=False)
+slot_lanes, get, put, slot_splat, onward, prefetch = _access(SLOT_BYTES, in_slots=True)
+
+
+@intrinsic
+def keep_apart(typer: Any) -> Any:
+    """Forbid inlining the function that calls this. Inside a large caller, a loop loses registers to the rest."""
+    return types.void(), lambda _, builder, *__: builder.function.attributes.add("noinline")
 
 
 @intrinsic

@@ -91,10 +91,15 @@ def tanh_as_erfs(dtype: np.dtype) -> np.ndarray:
     return np.stack([vectors[0] ** 2, np.exp(-nodes) / sqrt(2)], axis=1)
 
 
-def _fit(function: Callable[[np.ndarray], np.ndarray], *degrees: int) -> Any:
-    """Polynomials that interpolate `function` on [0, 1]: that for float32, and the two halves of that for float64."""
-    fits = (Chebyshev.interpolate(function, degree, domain=(0, 1)).convert(kind=Polynomial) for degree in degrees)
-    single, double = (tuple(fit.coef.tolist()) for fit in fits)
+def _fit(function: Callable[[np.ndarray], np.ndarray], *degrees: int, weight: float = 0.0) -> Any:
+    """Polynomials close to `function` on [0, 1]: that for float32, and the two halves of that for float64.
+
+    The short one minimises the error times t^`weight`, since it will be multiplied by that.
+    """
+    nodes = (1 + np.polynomial.chebyshev.chebpts1(32)) / 2
+    short = Chebyshev.fit(nodes, function(nodes), degrees[0], domain=(0, 1), w=nodes**weight)
+    long = Chebyshev.interpolate(function, degrees[1], domain=(0, 1))
+    single, double = (tuple(fit.convert(kind=Polynomial).coef.tolist()) for fit in (short, long))
     return single, double[::2], double[1::2]
 
 
@@ -109,7 +114,12 @@ def _arc_integral(t: np.ndarray) -> np.ndarray:
 
 
 # For a correlation of 1 - t, the angle over 2 pi is t^0.5 _ARC(t), and its integral in t is t^1.5 _ARC_INTEGRAL(t).
-_ARC, _ARC_INTEGRAL = _fit(_arc, 6, 15), _fit(_arc_integral, 4, 13)
+_ARC = _fit(_arc, 5, 15, weight=0.5)
+_ARC_INTEGRAL = _fit(_arc_integral, 3, 13, weight=1.5)
+# The same over its last coefficient in float32, which saves a multiplication.
+_LEADING = _ARC_INTEGRAL[0][-1]
+_MONIC_ARC_INTEGRAL = (tuple(number / _LEADING for number in _ARC_INTEGRAL[0]), *_ARC_INTEGRAL[1:])
+_DOUBLE_ARC = tuple(tuple(2 * number for number in part) for part in _ARC)
 _ARCTAN = _fit(lambda square: np.arctan(np.sqrt(square)) / np.sqrt(square), 8, 18)
 _EXPM1 = tuple(tuple(1 / factorial(n + 1) for n in range(count)) for count in (7, 13))
 _LOG2 = log(2)
@@ -143,6 +153,25 @@ def relu(k: Any, x: Any, y: Any, inverse: Any) -> Any:
     value = (gap * root) * _series(t, _ARC_INTEGRAL) + maximum(0.0, 0.5 * k)
     angle = where_above(t, by_precision(t, _SNAP), root * _series(t, _ARC), 0.0)
     return value, where_above(k, 0.0, 0.5 - angle, angle)
+
+
+def relu_factors(weight: float, dtype: np.dtype) -> np.ndarray:
+    """What `scaled_relu` wants the first input's deviation and its inverse multiplied by."""
+    return np.array([weight * (_LEADING if dtype == np.float32 else 1), -2 / weight])
+
+
+@inlined
+def scaled_relu(half: Any, x: Any, over_x: Any, y: Any, over_y: Any) -> Any:
+    """`relu` in the fewest multiplications: its value times a weight, and its derivative times 2.
+
+    `half` is k times half the weight. The constants that are left come with `x` and `over_x`, by `relu_factors`.
+    """
+    gap = add_product(y, absolute(half), over_x)
+    t = gap * over_y
+    root = simd.sqrt(absolute(t))
+    value = add_product(maximum(half, 0.0), (gap * x) * _series(t, _MONIC_ARC_INTEGRAL), root)
+    angle = where_above(x, 0.0, where_above(t, by_precision(t, _SNAP), root * _series(t, _DOUBLE_ARC), 0.0), 0.0)
+    return value, where_above(half, 0.0, 1.0 - angle, angle)
 
 
 @inlined

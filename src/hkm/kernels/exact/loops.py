@@ -11,13 +11,10 @@ import numpy as np
 
 from hkm.kernels.exact.duals import NONE, RELU, deviation, dual, relu
 from hkm.kernels.exact.planner import AFFINE, BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SERIES, SLIDES, Program
+from hkm.kernels.exact.stream_loops import first_input, run_stream
+from hkm.kernels.exact.streams import ABSORBED, STREAM
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import add_product, get, inlined, onward, put, slot_lanes, slot_splat
-
-
-@inlined
-def _first(x: Any, place: int, paired: bool) -> Any:
-    return get(x, place) if paired else slot_splat(x, x[np.uintp(place)])
+from hkm.runtime.simd import add_product, get, inlined, onward, pasted, put, slot_lanes, slot_splat
 
 
 @inlined
@@ -27,14 +24,14 @@ def _pixels(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, c
         if channels == 3 and not paired:  # the same sum, unrolled
             for j in range(len(columns)):
                 p, cell, target = row_p + columns[j].p, onward(row_q, columns[j].q), columns[j].out
-                total = add_product(_first(x, p, False) * get(cell, 0), _first(x, p + 1, False), get(cell, 1))
-                put(out, target, add_product(total, _first(x, p + 2, False), get(cell, 2)))
+                total = add_product(first_input(x, p, False) * get(cell, 0), first_input(x, p + 1, False), get(cell, 1))
+                put(out, target, add_product(total, first_input(x, p + 2, False), get(cell, 2)))
             continue
         for j in range(len(columns)):
             p, cell = row_p + columns[j].p, onward(row_q, columns[j].q)
-            total = _first(x, p, paired) * get(cell, 0)
+            total = first_input(x, p, paired) * get(cell, 0)
             for channel in range(1, channels):
-                total = add_product(total, _first(x, p + channel, paired), get(cell, channel))
+                total = add_product(total, first_input(x, p + channel, paired), get(cell, channel))
             put(out, columns[j].out, total)
 
 
@@ -82,7 +79,7 @@ def _maps(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, ste
                 value = slope = slot_splat(state, 0)
                 for n in range(step.count - 1, -1, -1):
                     slope = add_product(value, slope, k)
-                    value = add_product(_first(x, p + n, paired) * get(cell, n), value, k)
+                    value = add_product(first_input(x, p + n, paired) * get(cell, n), value, k)
                 tangent = slope * tangent
             put(state, out, value)
             if step.tracked:
@@ -115,8 +112,8 @@ def _relus(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, track
     row_p, row_q = np.intp(row.p), onward(y, row.q)
     for j in range(len(columns)):
         p, cell, entry = row_p + columns[j].p, onward(row_q, columns[j].q), onward(out, columns[j].out)
-        inverse = _first(x, p + 1, paired) * get(cell, 1)
-        value, derivative = relu(get(entry, 0), _first(x, p, paired), get(cell, 0), inverse)
+        inverse = first_input(x, p + 1, paired) * get(cell, 1)
+        value, derivative = relu(get(entry, 0), first_input(x, p, paired), get(cell, 0), inverse)
         if tracked:
             put(entry, 1, derivative * get(entry, carried))
         put(entry, 0, value)
@@ -132,14 +129,14 @@ def _duals(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, step:
                 for place, number in enumerate(deviation(value)):
                     put(x, p + place, number)
                     put(cell, place, number)
-            left, inverse = _first(x, p, paired), _first(x, p + 1, paired) * get(cell, 1)
+            left, inverse = first_input(x, p, paired), first_input(x, p + 1, paired) * get(cell, 1)
             value, derivative = dual(step.formula, value, left, get(cell, 0), inverse, numbers)
         if step.tracked:
             put(entry, 1, derivative * get(entry, step.carried))
         put(entry, 0, value)
 
 
-@inlined
+@pasted
 def _point(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, step: Any, numbers: Any) -> None:
     """A row takes a few short loops, since one long chain of dependent operations would stall the processor."""
     factors = slot_splat(state, numbers[0]), slot_splat(state, numbers[1]), slot_splat(state, numbers[2])
@@ -160,10 +157,10 @@ def _point(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, st
             _relus(out, row, columns, x, y, no, no, step.carried)
 
 
-@inlined
+@pasted
 def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: Any, at: Any) -> None:
     """The whole program, for a slot of pairs for each first input. The range `at` holds their places in `wholes`."""
-    row_starts, column_starts = program.row_starts, program.column_starts
+    row_starts, column_starts, streams = program.row_starts, program.column_starts, program.streams
     for row_time in range(len(row_starts) - 1):
         for column_time in range(len(column_starts) - 1):
             for n in range(len(program.operations)):
@@ -173,7 +170,11 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
                     continue
                 step, columns = program.operations[n], columns[: len(at)] if program.band > 1 else columns
                 numbers, tracked = program.numbers[step.start : step.stop], step.tracked
-                if step.code == POINT:
+                if streams.roles[n].kind == ABSORBED:
+                    continue
+                if streams.roles[n].kind == STREAM:
+                    run_stream(streams, n, row_time, column_time, step, numbers, state, x, y, paired)
+                elif step.code == POINT:
                     _point(state, rows, columns, x, y, paired, step, numbers)
                 elif step.code in (MIX_ROWS, MIX_COLUMNS):
                     own, across = (rows, columns) if step.code == MIX_ROWS else (columns, rows)
@@ -201,7 +202,7 @@ def _interleave(tables: Any, items: Any, start: int, into: Any) -> None:
             into[np.uintp(place * slot_lanes(into) + lane)] = tables[items[np.uintp(start + lane)], place]
 
 
-@jit(reorder=False)
+@jit(reorder=False, allocates=False)
 def run(
     program: Program,
     space: tuple[np.ndarray, np.ndarray, np.ndarray],
@@ -218,16 +219,25 @@ def run(
     `wholes` is (steps, 1 or 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a
     table, twice. What the program measures is written to Y.
     """
-    state, x, y = space
+    (state, x, y), factors = space, program.streams.factors
     paired, share = len(left) > 0, program.slots // program.band
     height, width = 1 if paired else len(X), len(right) // slot_lanes(state)
     for start in range(0, len(right), slot_lanes(state)):
         _interleave(Y, right, start, y)
         if paired:
             _interleave(X, left, start, x)
+            for place in range(len(factors)):
+                put(x, place, factors[place] * get(x, place))
         for row in range(0, height, program.band):
             at = range(row * width + start // slot_lanes(state), min(row + program.band, height) * width, width)
-            _sweep(program, state, x if paired else X.ravel()[row * X.shape[1] :], y, paired, wholes, at)
+            first = x if paired else X.reshape(-1)[row * X.shape[1] :]
+            if len(factors) and not paired:
+                for place in range(len(factors)):
+                    x[place] = factors[place] * first[place]
+                for place in range(len(factors), X.shape[1]):
+                    x[place] = first[place]
+                first = x
+            _sweep(program, state, first, y, paired, wholes, at)
             for j, place in enumerate(at):
                 for track in range(1 + program.tracked):
                     put(out[track], place, get(state, program.result + j * share + track))

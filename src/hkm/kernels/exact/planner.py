@@ -9,6 +9,7 @@ from hkm.kernels.exact import duals
 from hkm.kernels.exact.fields import Series, entries
 from hkm.kernels.exact.schedule import Layout, lay_out
 from hkm.kernels.exact.steps import COLUMNS, ROWS, SHORT, Affine, Blend, Mix, Pixels, Point, Step, Whole, upstream
+from hkm.kernels.exact.streams import Streams, plan_streams
 
 PIXELS, WHOLE, MIX_ROWS, MIX_COLUMNS, BLEND, POINT, AFFINE, SERIES = range(8)
 SLIDES = -2
@@ -37,6 +38,7 @@ class Program(NamedTuple):
     terms: np.ndarray
     weights: np.ndarray  # one for each term
     numbers: np.ndarray
+    streams: Streams
     slots: int
     result: int  # the address of the last step's K, before its T
     tracked: bool  # whether that T is there; it is 0 if not
@@ -68,7 +70,6 @@ def _write(
     tasks: list[np.ndarray] = []
     starts: tuple[list[np.ndarray], ...] = ([], [])
     terms, weights = [np.empty(0, np.int32)], [np.empty(0, dtype)]
-    clocks = [np.arange(max(int(course.ready.max()) for course in axis.values()) + 2) for axis in layout.courses]
     for step in steps:
         code, formula, own = _describe(step, dtype)
         carried = sum((layout.tracks[source] - 1) << bit for bit, source in enumerate(step.inputs))
@@ -84,10 +85,11 @@ def _write(
                 weights.append(factors.astype(dtype))
             else:
                 times, new = _pair_tasks(step, axis, layout, places.get(step, 0))
-            starts[axis].append(sum(map(len, tasks)) + np.searchsorted(times, clocks[axis]))
+            starts[axis].append(sum(map(len, tasks)) + np.searchsorted(times, layout.clocks[axis]))
             tasks.append(new)
     with np.errstate(over="ignore"):
         constants = np.array(numbers, dtype)
+    streams = plan_streams(steps, layout, places, dtype, measure=bool(measured))
     return Program(
         np.array(operations, OPERATION),
         np.stack(starts[ROWS], axis=1),
@@ -96,7 +98,8 @@ def _write(
         np.concatenate(terms),
         np.concatenate(weights),
         constants,
-        layout.slots,
+        streams,
+        streams.stop,
         int(sum(addresses[steps[-1]][0] for addresses in layout.addresses)),
         layout.tracks[steps[-1]] == 2,
         bool(measured),

@@ -127,7 +127,9 @@ class Layout:
         self.tracks, self.courses = tracks, courses
         self.addresses: tuple[dict[Step, np.ndarray], ...] = ({}, {})
         sizes = {step: self._arrange(step) for step in steps}
-        self.slots = max(int(columns.max()) for columns in self.addresses[COLUMNS].values()) + 2  # the row of zeros
+        self.clocks = [np.arange(max(int(course.ready.max()) for course in axis.values()) + 2) for axis in courses]
+        self.width = max(int(columns.max()) for columns in self.addresses[COLUMNS].values()) + 2
+        self.slots = self.width  # the row of zeros
         # A plane that is spent as soon as it is made gives way to a later step's.
         passing = {step for step in steps[:-1] if all(course[step].brief for course in courses)}
         plane = max((sizes[step] for step in passing), default=0)
