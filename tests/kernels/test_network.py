@@ -115,6 +115,20 @@ def test_refuses_at_once_what_is_too_large():
         NetworkKernel(Network([Conv((3,)), Relu(), GlobalPool()]))(np.ones((1, 1000, 1)))
 
 
+@pytest.mark.parametrize(
+    ("pooling", "shape"),
+    [([GlobalPool()], (6000, 1)), ([GlobalPool()], (6000, 4, 1)), ([Pool(500), Flatten()], (60_000, 1))],
+)
+def test_a_plan_past_its_limit_is_refused_before_it_takes_memory(pooling, shape):
+    kernel, X = NetworkKernel(Network([Conv(3), Relu(), *pooling]), input_shape=shape), np.ones((1, *shape))
+    tracemalloc.start()
+    with pytest.raises(hkm.InputError, match="a plan of more than"):
+        kernel(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("layers", "scale"),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hkm.kernels.exact.steps import COLUMNS, ROWS, Mix, Step
+from hkm.kernels.exact.steps import COLUMNS, ROWS, Mix, Step, Window
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import check_room, current
 
@@ -41,6 +41,8 @@ class _Course:
 
 def lay_out(steps: list[Step], targets: list[Step], tracks: dict[Step, int]) -> "Layout":
     """Times and addresses for the pairs p = q of `targets`. A pair of a step takes as many slots as its `tracks`."""
+    for axis in (ROWS, COLUMNS):
+        _check_size(steps, axis, _least_terms(steps, targets, axis))
     columns = _schedule(steps, targets, COLUMNS, singly=False)
     layout = Layout(steps, tracks, _schedule(steps, targets, ROWS, singly=False), columns)
     if layout.slots <= _AMPLE_SLOTS:
@@ -50,24 +52,62 @@ def lay_out(steps: list[Step], targets: list[Step], tracks: dict[Step, int]) -> 
     return singly if singly.slots < 0.7 * layout.slots else layout
 
 
+def _least_terms(steps: list[Step], targets: list[Step], axis: int) -> int:
+    """A lower bound on the terms of a plan, in time that grows with the cells and not with their pairs.
+
+    Each step's cells are put in groups, such that it needs every pair within a group. A target's groups are its
+    single cells.
+    """
+
+    def pairs(groups: np.ndarray) -> int:
+        return int(np.sum(np.unique(groups[groups >= 0], return_counts=True)[1] ** 2))
+
+    found = defaultdict(list, {step: [np.arange(step.extent[axis])] for step in targets})
+    terms = 0
+    for step in reversed(steps):
+        groups, window = max(found.pop(step), key=pairs), step.window(axis)
+        terms += pairs(groups) * (1 if window is None else window.taps)
+        for source in step.inputs:
+            found[source].append(groups if window is None else _groups_read(window, groups))
+    return terms
+
+
+def _groups_read(window: Window, groups: np.ndarray) -> np.ndarray:
+    """Groups of a window's input cells, given those of its output cells. A cell in no group has -1.
+
+    All that a pooling reads for one group is a group. A convolution makes one for each tap, and a cell that several
+    taps read goes to the tap that reads the most.
+    """
+    used = (window.weights != 0) & (groups >= 0)[:, None]
+    numbers, taps = np.unique(groups, return_inverse=True)[1][:, None], np.arange(used.shape[1])
+    labels = numbers * len(taps) + (np.zeros_like(taps) if window.independent else taps)
+    read = np.full(window.length, -1)
+    for chosen in (used, used & (taps == used.sum(axis=0).argmax())):
+        read[window.cells[chosen]] = labels[chosen]
+    return read
+
+
+def _check_size(steps: list[Step], axis: int, terms: int) -> None:
+    if terms > MAX_TERMS:
+        raise InputError(
+            f"An exact kernel that pools over an axis of {max(step.extent[axis] for step in steps):,} cells needs "
+            f"a plan of more than {MAX_TERMS:,} terms for this network. Use shorter inputs, strides, Flatten() "
+            "in place of pooling, or hkm.NetworkFeatures."
+        )
+    if terms * _TERM_BYTES > current().memory:
+        check_room("Planning this exact kernel", terms * _TERM_BYTES, "use smaller inputs")
+
+
 def _needs(steps: list[Step], targets: list[Step], axis: int) -> dict[Step, np.ndarray]:
+    """The pairs that each step must compute, in increasing order."""
     wanted = defaultdict(list, {step: [np.arange(step.extent[axis]) * (step.extent[axis] + 1)] for step in targets})
     needs, terms = {}, 0
-    taps = {step: 1 if (window := step.window(axis)) is None else window.taps for step in steps}
     for step in reversed(steps):
-        needs[step] = read = _distinct(np.concatenate(wanted.pop(step)))
+        needs[step] = pairs = _distinct(np.concatenate(wanted.pop(step)))
         window = step.window(axis)
-        terms += (own := len(read) * taps.pop(step))
-        if terms > MAX_TERMS:
-            raise InputError(
-                f"An exact kernel that pools over an axis of {max(each.extent[axis] for each in steps):,} cells needs "
-                f"a plan of more than {MAX_TERMS:,} terms for this network. Use shorter inputs, strides, Flatten() "
-                "in place of pooling, or hkm.NetworkFeatures."
-            )
-        if terms * _TERM_BYTES > current().memory:
-            earlier = sum(min(own, each.extent[axis] ** 2) * count for each, count in taps.items())  # an estimate
-            check_room("Planning this exact kernel", (terms + earlier) * _TERM_BYTES, "use smaller inputs")
-        read = read if window is None else window.reads(read)[1]
+        terms += len(pairs) * (1 if window is None else window.taps)
+        _check_size(steps, axis, terms)
+        read = pairs if window is None else window.reads(pairs)[1]
         for source in step.inputs:
             wanted[source].append(read)
     return needs
