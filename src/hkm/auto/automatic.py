@@ -1,5 +1,6 @@
 """What the automatic estimators share: they find the kind of data, and hand it to that kind's recipe."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,11 +11,15 @@ from sklearn.base import TransformerMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from hkm.auto.kinds import KINDS, Kind, kind_named, kind_of
+from hkm.auto.ordered import forecast, stretches_of
 from hkm.auto.recipe import EFFORTS, Model, Settings
+from hkm.auto.trust.methods import Diagnosed
+from hkm.auto.trust.training import Training
 from hkm.data.batches import as_batch
 from hkm.data.channels import channels_last
 from hkm.data.images import LazyImages
 from hkm.data.labels import check_weights
+from hkm.data.order import time_ranks
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
@@ -24,7 +29,11 @@ from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.sampling import RandomState, seed_of
 
 
-class Automatic(TransformerMixin):
+class _NotKept(InputError, AttributeError):
+    """A fitted attribute that an older model lacks, which `hasattr` denies."""
+
+
+class Automatic(TransformerMixin, Diagnosed):
     """What the classifier and the regressor have in common."""
 
     kind: str
@@ -36,7 +45,6 @@ class Automatic(TransformerMixin):
     keep_examples: bool
     random_state: RandomState
     model_: Model
-    _judge: Any
 
     def fit(
         self,
@@ -45,6 +53,7 @@ class Automatic(TransformerMixin):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        order: ArrayLike | None = None,
         like: "Automatic | None" = None,
     ) -> Self:
         """Choose all settings from the examples, and learn from them.
@@ -54,12 +63,15 @@ class Automatic(TransformerMixin):
         X : array-like, list, data frame or image files
             Images (n, height, width) or (n, height, width, bands); series (n, length) or (n, length, channels); or a
             table (n, columns). Images and series of unequal sizes come as a list.
-        y : array-like of shape (n,), or (n, targets) for a regressor
-            The labels or the targets.
+        y : array-like of shape (n,), (n, tags) or (n, targets)
+            The classes, an indicator matrix of tags, or a regressor's targets. A frame's columns name the tags.
         sample_weight : array-like of shape (n,), optional
             How much each example counts.
         groups : array-like of shape (n,), optional
             Examples with the same value are left out together wherever a setting or the model is judged.
+        order : array-like of shape (n,), optional
+            Each example's time, as a number or a date. The model is then judged and calibrated on the latest
+            examples, by up to three more fits that see only earlier ones.
         like : HKMClassifier or HKMRegressor, optional
             A fitted model whose preprocessing, network and settings are reused, so that only the head is new.
 
@@ -69,26 +81,39 @@ class Automatic(TransformerMixin):
         """
         before = dict(vars(self))
         try:
-            self._fit(X, y, sample_weight, groups, like)
+            self._fit(X, y, sample_weight, groups, order, like)
         except BaseException:  # an earlier fit stays whole
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+        for caution in self.cautions():
+            warnings.warn(caution, stacklevel=2)
         return self
 
-    def _fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None, groups: ArrayLike | None, like: Any) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, order: Any, like: Any) -> None:
         check_choice("kind", self.kind, ("auto", *sorted(KINDS)))
         settings, X = self._settings(like), as_batch(X)
         kind = self._kind_for(X, like)
         if settings.backbone is not None and not kind.takes_backbone:
             raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
         self.kind_ = kind.name
-        task = replace(self._checked_task(y, len(X), sample_weight, groups), trials=Trials())
-        X = self._channels_last(X)
-        model = kind.fit(X, task, settings)
-        self.model_ = model if self.keep_examples else model.without_examples(task, settings.seed)
-        self.n_examples_ = len(task)
-        self._judge(X, task, check_weights(sample_weight, len(task)), settings.seed)
+        task, X = self._checked_task(y, len(X), sample_weight, groups), self._channels_last(X)
+        times = None if order is None else time_ranks(order, len(task))
+        if times is None:  # in time, a repeat is a later observation
+            task = kind.merge_copies(X, task)
+        else:
+            stretches_of(task, times)  # times that cannot be cut cost no fit
+
+        def fit_model(task: Task) -> Model:
+            model = kind.fit(X, task, settings)
+            return model if self.keep_examples else model.without_examples(task, settings.seed)
+
+        self.model_, self.n_examples_ = fit_model(replace(task, trials=(trials := Trials()))), len(task)
+        later = None if times is None else forecast(fit_model, self.model_, X, task, times)
+        training = Training.of(self.model_, X, task, settings.seed, check_weights(sample_weight, len(task)), later)
+        self._judge(training, optimism=0.0 if later else trials.optimism(len(training.left_out.rows)))
+        if groups is None and order is None:
+            self._check_clusters()
         self._remember_inputs(X)
 
     def _kind_for(self, X: Any, like: Any) -> Kind:
@@ -143,10 +168,6 @@ class Automatic(TransformerMixin):
         check_is_fitted(self, "model_")
         return self._channels_last(as_batch(X))
 
-    def _model_scores(self, X: Any) -> np.ndarray:
-        X = self._inputs(X)
-        return self.model_.scores(X)
-
     def transform(self, X: Any) -> np.ndarray:
         """The learned representation, in which the model compares inputs.
 
@@ -192,6 +213,15 @@ class Automatic(TransformerMixin):
     def symmetry_(self) -> str | Group | None:
         """The group under which predictions do not change, or None."""
         return self.model_.symmetry
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of what a table's columns add to left-out predictions."""
+        if self.model_.column_count is None:
+            raise AttributeError("feature_importances_ is for tables. For images and series, use explain.")
+        if (shares := self.model_.column_importances) is None:
+            raise _NotKept("This model was saved by an hkm that did not keep its columns' importances. Refit it.")
+        return shares.copy()
 
     @property
     def choices_(self) -> dict[str, str]:

@@ -1,22 +1,30 @@
 """The automatic estimators."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from hkm.auto.automatic import Automatic
-from hkm.auto.trust.methods import DiagnosedClasses, DiagnosedRegression
+from hkm.auto.trust.intervals import kept_bounds
+from hkm.auto.trust.labelled import DiagnosedLabels
+from hkm.auto.trust.numeric import DiagnosedNumbers
+from hkm.auto.trust.operating import wanted_recalls
+from hkm.data.labels import check_weights
+from hkm.data.tags import encode_tags, is_indicator
 from hkm.layers import Group, Network
-from hkm.machines.supervised import Classifier, Regressor
+from hkm.machines.supervised import Classifier, Regressor, group_codes
+from hkm.machines.tags import Tags
 from hkm.machines.task import Task
 from hkm.runtime.codec import stored
+from hkm.runtime.errors import InputError
 from hkm.runtime.sampling import RandomState
 
 
 @stored
-class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
+class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
     """Labelled images, series or rows in; an accurate, invariant classifier out, with no settings to tune.
 
     Parameters
@@ -36,6 +44,9 @@ class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
         Whether arrays have their channels before their positions, as PyTorch's and aeon's do.
     class_weight : "balanced" or dict, optional
         A weight for each class. "balanced" gives all classes the same total.
+    recall : dict, optional
+        The share of a class or a tag to find, such as {"bad": 0.9}. It sets a threshold from the left-out scores;
+        `set_recall` moves it later.
     keep_examples : bool, default=True
         Without them the head is linear and the model holds no example's features, so it has no `explain` and no
         `novelty`. A table's model needs them.
@@ -45,7 +56,10 @@ class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
     Attributes
     ----------
     classes_ : ndarray of shape (classes,)
-        The labels, sorted.
+        The labels, sorted; or the tags' names or numbers.
+    operating_points_ : dict
+        For each class in `recall`, a record of its `threshold`, its left-out `recall` with a `recall_interval`, and
+        the `false_alarms` and the `precision` that come with it.
     kind_ : str
         The kind of data.
     symmetry_ : str, Group or None
@@ -60,6 +74,12 @@ class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
         A 95% interval for it.
     baseline_score_ : float
         The score of always guessing the commonest class.
+    validation_predictions_ : Predictions
+        A record of the left-out training `rows` and their predicted `values`.
+    validation_metrics_ : dict
+        The `accuracy`, `balanced_accuracy`, `auc`, `average_precision`, `log_loss` and each class's `recall` of those.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        For a table, each column's share of what the columns add to left-out predictions.
     holds_examples_ : bool
         Whether the model keeps its training examples, as features.
     example_names_ : tuple of str or None
@@ -88,6 +108,7 @@ class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
         backbone: str | None = None,
         channels_first: bool = False,
         class_weight: str | dict[Any, float] | None = None,
+        recall: Mapping[Any, float] | None = None,
         keep_examples: bool = True,
         random_state: RandomState = 0,
     ) -> None:
@@ -98,22 +119,33 @@ class HKMClassifier(Automatic, DiagnosedClasses, Classifier):
         self.backbone = backbone
         self.channels_first = channels_first
         self.class_weight = class_weight
+        self.recall = recall
         self.keep_examples = keep_examples
         self.random_state = random_state
 
     def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
-        task = self._task(y, count, sample_weight, groups)
+        task = (self._tags if is_indicator(y) else self._task)(y, count, sample_weight, groups)
+        wanted_recalls(self.recall, self.classes_.tolist())  # a mistake in it costs no fit
         if len(alone := self.classes_[task.targets.sum(axis=0) == 1].tolist()):
             names = ", ".join(map(repr, alone[:5])) + (f" and {len(alone) - 5:,} more" if len(alone) > 5 else "")
             warnings.warn(f"Only one example of class {names}: too few to learn or to judge it well.", stacklevel=4)
         return task
 
-    def _scores(self, X: Any) -> np.ndarray:
-        return self._model_scores(X)
+    def _tags(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
+        if self.class_weight is not None:
+            raise InputError("class_weight weighs classes, but y holds tags. To find more of a rare tag, set recall.")
+        self.classes_, present = encode_tags(y, count)
+        weights = check_weights(sample_weight, count)
+        return Tags(present.astype(np.float64), weights, group_codes(groups, count, weights))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
 
 
 @stored
-class HKMRegressor(Automatic, DiagnosedRegression, Regressor):
+class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
     """Images, series or rows in; an invariant model of one number or several out, with no settings to tune.
 
     Parameters
@@ -153,6 +185,12 @@ class HKMRegressor(Automatic, DiagnosedRegression, Regressor):
         A 95% interval for it.
     baseline_score_ : float
         The score of always guessing the mean.
+    validation_predictions_ : Predictions
+        A record of the left-out training `rows` and their predicted `values`.
+    validation_metrics_ : dict
+        The `rmse`, `mae` and `r2` of those.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        For a table, each column's share of what the columns add to left-out predictions.
     holds_examples_ : bool
         Whether the model keeps its training examples, as features.
     example_names_ : tuple of str or None
@@ -197,7 +235,8 @@ class HKMRegressor(Automatic, DiagnosedRegression, Regressor):
     def _checked_task(self, y: Any, count: int, sample_weight: Any, groups: Any) -> Task:
         task = self._task(y, count, sample_weight, groups)
         self.target_mean_, self.target_scale_ = task.mean_and_scale()
+        self.target_bounds_ = kept_bounds(task.targets)
         return replace(task, targets=(task.targets - self.target_mean_) / self.target_scale_)
 
     def _scores(self, X: Any) -> np.ndarray:
-        return self._model_scores(X) * self.target_scale_ + self.target_mean_
+        return self._numbers(self._model_scores(X))

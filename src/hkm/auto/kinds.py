@@ -9,6 +9,7 @@ import numpy as np
 from hkm.auto.recipe import Recipe
 from hkm.data.batches import is_frame, is_listed
 from hkm.data.images import LazyImages
+from hkm.machines.task import Task
 from hkm.runtime.errors import InputError
 
 KINDS: dict[str, "Kind"] = {}
@@ -20,7 +21,7 @@ class Kind:
 
     `items` is what its examples are called, in the plural. `claims(X, channels_first)` says whether `kind="auto"`
     should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
-    have symmetries.
+    have symmetries. `merge_copies(X, task)` may move the weight of repeated examples to their originals.
     """
 
     name: str
@@ -29,6 +30,7 @@ class Kind:
     claims: Callable[[Any, bool], bool] = lambda X, channels_first: False
     axes: int | None = None
     takes_backbone: bool = False
+    merge_copies: Callable[[Any, Task], Task] = lambda X, task: task
 
 
 def register(kind: Kind) -> None:

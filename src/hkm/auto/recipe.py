@@ -121,6 +121,11 @@ class Model(ABC):
         return None
 
     @property
+    def column_importances(self) -> np.ndarray | None:
+        """Each column's share of what the columns add to left-out predictions."""
+        return None
+
+    @property
     def column_names(self) -> tuple[str, ...] | None:
         return None
 

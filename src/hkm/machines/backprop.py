@@ -15,6 +15,7 @@ from hkm.layers import Dense, Network, Relu, Sigmoid, Tanh
 from hkm.layers.base import Layer
 from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, Perceptron
 from hkm.machines.backprop_training import SCHEDULES, Examples, Schedule, train
+from hkm.machines.copies import with_repeats_grouped
 from hkm.machines.regression import Regression
 from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
@@ -86,7 +87,7 @@ class _Backprop(BaseEstimator):
         targets, offset, unit = _standardised(task.targets, weights) if scaled else (task.targets, 0.0, 1.0)
         kept, held = Examples(inputs, targets.astype(np.float32), weights.astype(np.float32)), None
         if self.early_stopping:
-            kept, held = (kept[rows] for rows in self._split(task, seed))
+            kept, held = (kept[rows] for rows in self._split(with_repeats_grouped(task, X), seed))
         curves = train(self._descent(net), self._schedule(len(kept.X)), kept, held, rng)
         self.loss_curve_, self.n_iter_ = curves.training, len(curves.training)
         self.validation_curve_ = curves.validation or None

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from hkm.machines.labelling import Calibration, Labelling, label_figures, surprise
 from hkm.machines.likelihood import Softmax
-from hkm.machines.task import Task
 
 # The bracket and the start of the search for 1 / temperature. Least-squares scores lie about between 0 and 1.
 _COLDEST, _START = 60.0, 8.0
 _NEWTON_STEPS, _TOLERANCE = 30, 1e-3
 
 
-class Classification(Task):
+class Classification(Labelling):
     """The targets are one-hot, and the answers are the classes' numbers."""
 
     name = "classification"
@@ -29,24 +29,48 @@ class Classification(Task):
         return (answers[:, None] == np.arange(outputs)).astype(np.float64)
 
     @staticmethod
-    def decide(scores: np.ndarray) -> np.ndarray:
-        return scores.argmax(axis=1)
+    def link(logits: np.ndarray) -> np.ndarray:
+        return special.softmax(logits, axis=1)
 
     @staticmethod
-    def probabilities(scores: np.ndarray, temperature: float) -> np.ndarray:
-        """The link."""
-        return special.softmax(scores / temperature, axis=1)
+    def choose(chances: np.ndarray, thresholds: np.ndarray | None = None) -> np.ndarray:
+        """The class that is farthest past its threshold; if none reaches it, the likeliest of those that have none."""
+        if thresholds is None:
+            return chances.argmax(axis=1)
+        ratios, free = _ratios(chances, thresholds), np.isnan(thresholds)
+        others = np.where(free, chances, -1).argmax(axis=1)
+        return np.where((ratios.max(axis=1) >= 1) | (not free.any()), ratios.argmax(axis=1), others)
+
+    @staticmethod
+    def rivalry(chances: np.ndarray, thresholds: np.ndarray, label: int) -> np.ndarray:
+        return np.delete(_ratios(chances, thresholds), label, axis=1).max(axis=1, initial=1)
+
+    def decide(self, scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(axis=1)
+
+    def calibrate(self, scores: np.ndarray) -> Calibration:
+        return Calibration(self.temperature(scores))
 
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
         """The log-loss at the best temperature."""
         return -np.sum(self.targets * special.log_softmax(scores / self.temperature(scores), axis=1), axis=1)
 
-    def row_errors(self, scores: np.ndarray) -> np.ndarray:
-        return self.decide(scores) != self.answers
+    def log_losses(self, chances: np.ndarray) -> np.ndarray:
+        return surprise(np.sum(self.targets * chances, axis=1))
 
-    def score(self, scores: np.ndarray) -> float:
-        """The accuracy."""
-        return float(np.average(~self.row_errors(scores), weights=self.weights))
+    def balanced_accuracy(self, answers: np.ndarray) -> float:
+        return float(np.nanmean(self.recalls(answers)))
+
+    def commonest(self) -> float:
+        return float((self.row_weights @ self.targets).max() / self.row_weights.sum())
+
+    def ranked_labels(self, names: list[Any]) -> np.ndarray:
+        """Of two classes only one, the positive: the greater of two numbers, or the rarer of two words."""
+        labels = super().ranked_labels(names)
+        if len(names) > 2 or not len(labels):
+            return labels
+        first, second = self.targets.sum(axis=0)
+        return labels[:1] if isinstance(names[0], str) and first < second else labels[1:]
 
     def peers(self) -> np.ndarray:
         return self.targets @ self.targets.sum(axis=0)
@@ -75,17 +99,17 @@ class Classification(Task):
         return float(1 / inverse)
 
 
+def _ratios(chances: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
+    """Each probability over its threshold, or 0 where there is none."""
+    return np.where(np.isnan(thresholds), 0, np.maximum(chances, 1e-300) / np.maximum(thresholds, 1e-300))
+
+
 def class_figures(y: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> dict[str, Any]:
     """Accuracy overall and by class, and the confusions. A figure that the data leaves undefined is None."""
     truths, guesses = y.tolist(), predicted.tolist()
     pairs, present, guessed = Counter(zip(truths, guesses)), Counter(truths), Counter(guesses)
     per_class = {
-        name: {
-            "examples": present[name],
-            "recall": _share(pairs[name, name], present[name]),
-            "precision": _share(pairs[name, name], guessed[name]),
-            "f1": _share(2 * pairs[name, name], present[name] + guessed[name]),
-        }
+        name: label_figures(pairs[name, name], present[name], guessed[name])
         for name in dict.fromkeys([*classes.tolist(), *present])
     }
     return {
@@ -108,7 +132,3 @@ def reliability(chances: np.ndarray, labels: np.ndarray, bins: int = 15) -> tupl
     counts = np.bincount(places)
     stated, found = (np.bincount(places, part)[counts > 0] / counts[counts > 0] for part in (top, hits))
     return counts[counts > 0], stated, found
-
-
-def _share(part: int, whole: int) -> float | None:
-    return part / whole if whole else None

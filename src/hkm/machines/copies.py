@@ -1,7 +1,4 @@
-"""Copies among the examples, such as those a user made for augmentation, are left out together.
-
-However copies are found, the result is their `originals`: for each row, the first that it copies, or else itself.
-"""
+"""Copies among the examples, such as those a user made for augmentation, are left out together."""
 
 from dataclasses import replace
 
@@ -9,29 +6,25 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from hkm.data.copies import copied_examples, first_equal
 from hkm.machines.task import Task
 from hkm.runtime.tiles import spans
 
 _SAME = 0.003  # a squared distance, where that of two unrelated examples is about 2
 
 
-def first_equal(rows: np.ndarray) -> np.ndarray:
-    """The originals of rows (n, columns) of numbers, by equality."""
-    if not rows.size:
-        return np.zeros(len(rows), np.intp)
-    rows = np.ascontiguousarray(rows + rows.dtype.type(0))  # which turns -0.0 into 0.0
-    whole = rows.view(np.dtype((np.void, rows[0].nbytes))).ravel()
-    _, firsts, places = np.unique(whole, return_index=True, return_inverse=True)
-    return firsts[places]
-
-
-def first_alike(gram: np.ndarray) -> np.ndarray:
-    """The originals of rows that a head cannot tell apart, given their dot products. The total variance is 1."""
+def first_alike(gram: np.ndarray, within: float = _SAME) -> np.ndarray:
+    """The originals of rows that a head cannot tell apart: `within` a squared distance, given their dot products."""
     squares, originals = gram.diagonal(), np.arange(len(gram))
     for span in spans(len(gram), 256):
         distances = squares[span, None] + squares[: span.stop] - 2 * gram[span, : span.stop]
-        originals[span] = np.argmax(distances < _SAME, axis=1)
+        originals[span] = np.argmax(distances <= within, axis=1)
     return originals
+
+
+def with_repeats_grouped(task: Task, X: np.ndarray) -> Task:
+    """`task` with groups that also keep the equal examples among `X` together, unless they are observations."""
+    return with_copies_grouped(task, copied_examples(first_equal(X), task.targets))
 
 
 def with_copies_grouped(task: Task, originals: np.ndarray) -> Task:

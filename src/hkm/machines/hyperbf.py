@@ -13,11 +13,12 @@ from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hkm.data.copies import first_equal
 from hkm.features.kmeans import kmeans
 from hkm.kernels.distances import median_distance
 from hkm.machines import descent
 from hkm.machines.bases import BASES, BasisKernel
-from hkm.machines.copies import first_equal
+from hkm.machines.copies import with_repeats_grouped
 from hkm.machines.objective import Objective, Parameters, project
 from hkm.machines.regression import Regression
 from hkm.machines.ridge import check_alpha, check_centers, counted_rows, ridge_from_kernel
@@ -99,6 +100,7 @@ class _HyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
         if len(counted := counted_rows(task)) < len(task):
             X, task = X[counted], task[counted]
         self._check_parameters(X, task)
+        task = with_repeats_grouped(task, X)
         self.mean_ = X.mean(axis=0, dtype=np.float64)
         factors = _inverse_spreads(X, same=self.norm == "scalar")
         rows = ((X - self.mean_) * factors).astype(np.float32)

@@ -10,9 +10,11 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from hkm.data.copies import copied_examples
 from hkm.kernels.base import Kernel, check_kernel
 from hkm.kernels.distances import median_distance
 from hkm.kernels.elementary import Gaussian, Linear
+from hkm.machines.copies import first_alike, with_copies_grouped, with_repeats_grouped
 from hkm.machines.nystrom import Keeper
 from hkm.machines.posterior import ExactPosterior, SpanPosterior
 from hkm.machines.ridge import (
@@ -35,6 +37,7 @@ from hkm.runtime.sampling import seed_of
 _FLOATS = (np.float64, np.float32)
 _LEAST_FLOAT32_ALPHA = 1e-4  # of the kernel's diagonal: a smaller penalty is lost in float32's rounding
 _CHECKED_ROWS = 200  # of a precomputed matrix, enough to notice one that is not a kernel's
+_ROUNDING = 1e-6  # of its diagonal: the squared distance that rounding leaves between equal inputs
 _ASYMMETRY = 1e-3  # of its largest entry, far more than rounding leaves
 
 
@@ -94,7 +97,10 @@ class _KernelRidge(BaseEstimator):
             _check_gram(X, self.centers)
             check_room(f"Factoring a kernel matrix of {len(X):,} rows", X.nbytes, "use fewer")
             self.kernel_: Kernel | str = "precomputed"
+            inputs = first_alike(X, _ROUNDING * np.median(np.abs(X.diagonal())))
+            task = with_copies_grouped(task, copied_examples(inputs, task.targets))
             return ridge_from_gram(X, task, self.alpha, seed=seed)
+        task = with_repeats_grouped(task, X)
         if self.kernel is None:
             kernel: Kernel = Gaussian(median_distance(X.reshape(len(X), -1)[task.row_weights > 0]))
         else:

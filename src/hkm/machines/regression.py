@@ -23,8 +23,7 @@ class Regression(Task):
     def targets_of(answers: np.ndarray, outputs: int) -> np.ndarray:
         return answers
 
-    @staticmethod
-    def decide(scores: np.ndarray) -> np.ndarray:
+    def decide(self, scores: np.ndarray) -> np.ndarray:
         return scores
 
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
@@ -37,15 +36,27 @@ class Regression(Task):
         """R², averaged over the outputs."""
         return float(r2_score(self.targets, scores, sample_weight=self.weights)) if len(self) > 1 else 0.0
 
+    @staticmethod
+    def score_text(score: float) -> str:
+        return f"an R² of {score:.3f}"
+
     def peers(self) -> np.ndarray:
         """Half of all rows, as if they were split at the median."""
         return np.full(len(self), len(self) / 2)
 
+    def metrics(self, predicted: np.ndarray) -> dict[str, float]:
+        """RMSE, MAE and R², each the mean of the outputs' own."""
+        errors = np.abs(predicted - self.targets)
+        return {
+            "rmse": float(np.sqrt(np.average(errors**2, axis=0, weights=self.weights)).mean()),
+            "mae": float(np.average(errors, axis=0, weights=self.weights).mean()),
+            "r2": self.score(predicted),
+        }
+
     def mean_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         """Each output's weighted mean and deviation. One that varies by rounding at most gets a scale of 1."""
         mean = np.average(self.targets, axis=0, weights=self.weights)
-        unit = np.ldexp(1.0, np.frexp(np.abs(self.targets - mean).max(axis=0))[1])  # so that no square underflows
-        deviation = unit * np.sqrt(np.average(((self.targets - mean) / unit) ** 2, axis=0, weights=self.weights))
+        deviation = np.sqrt(np.average((self.targets - mean) ** 2, axis=0, weights=self.weights))
         return mean, np.where(deviation > 1e-14 * np.abs(mean), deviation, 1.0)
 
 

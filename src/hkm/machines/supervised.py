@@ -30,7 +30,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
             factors = class_factors(class_weight, self.classes_, np.bincount(codes, weights))
             weights = check_weights(factors[codes] * (1 if weights is None else weights), count)
         targets = Classification.targets_of(codes, len(self.classes_))
-        return Classification(targets, weights, _group_codes(groups, count, weights))
+        return Classification(targets, weights, group_codes(groups, count, weights))
 
     def _calibrate(self, task: Task, left_out: LeftOut) -> None:
         """Set `temperature_` and `validation_score_`."""
@@ -84,7 +84,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         ndarray of shape (n, classes)
             Probabilities, in the order of `classes_`.
         """
-        return Classification.probabilities(self._scores(X), self.temperature_)
+        return Classification.link(self._scores(X) / self.temperature_)
 
 
 class Regressor(RegressorMixin, BaseEstimator):
@@ -100,11 +100,14 @@ class Regressor(RegressorMixin, BaseEstimator):
             y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         except ValueError as error:
             raise InputError(f"A regressor's y must hold finite numbers, one or one row per example. {error}") from None
-        if (largest := np.abs(y).max()) > _LARGEST_TARGET:
-            raise InputError(f"y holds a number of size {largest:.3g}, beyond {_LARGEST_TARGET:g}. Use a larger unit.")
+        if (largest := np.abs(y).max()) > _LARGEST_TARGET or 0 < largest < 1 / _LARGEST_TARGET:
+            raise InputError(
+                f"The largest number in y has the size {largest:.3g}, but squared errors can be summed only between "
+                f"{1 / _LARGEST_TARGET:g} and {_LARGEST_TARGET:g}. Give y in another unit."
+            )
         self.target_shape_ = y.shape[1:]
         weights = check_weights(sample_weight, count)
-        return Regression(y.reshape(count, -1), weights, _group_codes(groups, count, weights))
+        return Regression(y.reshape(count, -1), weights, group_codes(groups, count, weights))
 
     def _calibrate(self, task: Task, left_out: LeftOut) -> None:
         """Set `validation_score_`."""
@@ -131,7 +134,7 @@ class Regressor(RegressorMixin, BaseEstimator):
         return tags
 
 
-def _group_codes(groups: Any, count: int, weights: np.ndarray | None) -> np.ndarray | None:
+def group_codes(groups: Any, count: int, weights: np.ndarray | None) -> np.ndarray | None:
     if groups is None:
         return None
     check_length("groups", groups, count)

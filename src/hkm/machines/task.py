@@ -46,9 +46,8 @@ class Task(ABC):
     def targets_of(answers: np.ndarray, outputs: int) -> np.ndarray:
         """The inverse of `answers`."""
 
-    @staticmethod
     @abstractmethod
-    def decide(scores: np.ndarray) -> np.ndarray:
+    def decide(self, scores: np.ndarray) -> np.ndarray:
         """The answers that `scores` stand for."""
 
     @abstractmethod
@@ -62,6 +61,11 @@ class Task(ABC):
     @abstractmethod
     def score(self, scores: np.ndarray) -> float:
         """The weighted figure that scikit-learn's `score` gives."""
+
+    @staticmethod
+    @abstractmethod
+    def score_text(score: float) -> str:
+        """A `score` with its name, for people."""
 
     @abstractmethod
     def peers(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Tables: whatever no other kind claims."""
 
 from hkm.auto.kinds import Kind
+from hkm.auto.table.copies import merge_copies
 from hkm.auto.table.recipe import fit_table
 
-KIND = Kind("table", items="rows", fit=fit_table, claims=lambda X, channels_first: True)
+KIND = Kind("table", items="rows", fit=fit_table, claims=lambda X, channels_first: True, merge_copies=merge_copies)

@@ -8,8 +8,8 @@ import numpy as np
 
 from hkm.auto.table.norm import NormFamily, Parameters, Placed
 from hkm.auto.table.norm_loss import BatchLoss, batch_loss
+from hkm.data.copies import first_equal
 from hkm.kernels.distances import squared_distances
-from hkm.machines.copies import first_equal
 from hkm.machines.task import Task
 from hkm.runtime.tiles import map_tiles
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hkm.machines.labelling import Labelling
 from hkm.runtime.errors import InputError, check_number
 
 
@@ -20,18 +21,21 @@ def bound(misfits: np.ndarray, coverage: float) -> np.ndarray:
     return np.sort(misfits, axis=0)[rank - 1] if 0 < rank <= len(misfits) else np.full(misfits.shape[1:], np.inf)
 
 
-def class_sets(
-    chances: np.ndarray, known: np.ndarray, labels: np.ndarray, coverage: float, per_class: bool
+def label_sets(
+    task: Labelling,
+    known: np.ndarray,
+    chances: np.ndarray,
+    thresholds: np.ndarray | None,
+    coverage: float,
+    per_class: bool,
 ) -> np.ndarray:
-    """Boolean (n, classes) for `chances`, given the left-out chances `known` of examples with these `labels`."""
-    own = _misfits(known)[np.arange(len(labels)), labels]
+    """Boolean (n, labels) for `chances`, given the left-out chances `known` of the examples of `task`."""
+
+    def misfits(chances: np.ndarray) -> np.ndarray:
+        """-p, but -1 for what is predicted. So each set holds that, and the bound allows for it."""
+        return np.where(task.targets_of(task.choose(chances, thresholds), chances.shape[1]), -1, -chances)
+
+    own, present = misfits(known), task.targets > 0
     if per_class:
-        return _misfits(chances) <= [bound(own[labels == label], coverage) for label in range(known.shape[1])]
-    return _misfits(chances) <= bound(own, coverage)
-
-
-def _misfits(chances: np.ndarray) -> np.ndarray:
-    """-p, but -1 for the best class. So no set is empty, and the bound allows for that."""
-    misfits = -chances
-    misfits[np.arange(len(chances)), chances.argmax(axis=1)] = -1
-    return misfits
+        return misfits(chances) <= [bound(column[rows], coverage) for column, rows in zip(own.T, present.T)]
+    return misfits(chances) <= bound(own.max(axis=1, where=present, initial=-1), coverage)

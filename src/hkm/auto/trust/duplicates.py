@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from hkm.machines.copies import first_equal
+from hkm.data.copies import first_equal
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.tiles import map_tiles, spans
 

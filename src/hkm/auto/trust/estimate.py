@@ -6,7 +6,7 @@ from functools import singledispatch
 import numpy as np
 from scipy import special
 
-from hkm.machines.classification import Classification
+from hkm.machines.labelling import Labelling
 from hkm.machines.regression import Regression
 from hkm.machines.task import Task
 
@@ -37,12 +37,20 @@ def _estimate(task: Task, scores: np.ndarray, optimism: float, inflation: float)
     raise NotImplementedError
 
 
+def estimate_accuracy(task: Labelling, answers: np.ndarray, optimism: float, *, in_turn: bool) -> Estimate:
+    """Like `estimate`, for `answers` that were chosen from the scores by some other rule than the usual."""
+    return _wilson(task, task.hits(answers), optimism, _MUTUAL if in_turn else 1)
+
+
 @_estimate.register
-def _accuracy(task: Classification, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
+def _accuracy(task: Labelling, scores: np.ndarray, optimism: float, inflation: float) -> Estimate:
+    return _wilson(task, ~task.row_errors(scores), optimism, inflation)
+
+
+def _wilson(task: Labelling, hits: np.ndarray, optimism: float, inflation: float) -> Estimate:
     """Wilson's interval, for as many independent examples as the groups and weights are worth."""
     shares = task.row_weights / task.row_weights.sum()
-    hits = 1.0 - task.row_errors(scores)
-    plain, units = task.score(scores), np.bincount(task.units, shares)
+    plain, units = float(np.average(hits, weights=task.weights)), np.bincount(task.units, shares)
     least, most = 1 / np.sum(units**2), 1 / np.sum(shares**2)
     variance = _variance(task, hits - plain)
     # With no error to go by, nothing shows that a group is worth more than one example.
@@ -51,7 +59,7 @@ def _accuracy(task: Classification, scores: np.ndarray, optimism: float, inflati
     score, pull = float(np.clip(plain - optimism, 0, 1)), inflation * z**2 / count
     half = np.sqrt(pull * score * (1 - score) + pull**2 / 4)
     low, high = np.clip((score + pull / 2 + np.array([-half, half])) / (1 + pull), 0, 1)
-    return Estimate(score, (min(float(low), score), max(float(high), score)), float((shares @ task.targets).max()))
+    return Estimate(score, (min(float(low), score), max(float(high), score)), task.commonest())
 
 
 @_estimate.register

@@ -82,4 +82,6 @@ def manageable(examples: Examples, training: Training) -> Examples:
     """All the examples, or `WHOLE_MOST` drawn ones. Those that have left-out scores are drawn first."""
     order = np.random.default_rng(0).permutation(len(examples))
     unjudged = ~np.isin(examples.rows[order], training.left_out.rows)
+    if training.stretches is not None:  # the early ones, against which the later are measured, keep half the places
+        unjudged |= np.cumsum(~unjudged) > WHOLE_MOST // 2
     return examples[np.sort(order[np.argsort(unjudged, kind="stable")][:WHOLE_MOST])]

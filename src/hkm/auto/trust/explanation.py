@@ -1,8 +1,8 @@
 """Why a model predicts what it does."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -42,27 +42,73 @@ class Explanation:
     blank: float | None
 
 
-@dataclass(frozen=True)
-class Outputs:
-    """What the scores stand for: `classes`, or else the target `output`, whose values are mean + scale * score."""
+class Contrast(NamedTuple):
+    """What is explained is `base` plus the product of `vector` with the scores."""
 
-    classes: list[Any] | None
-    output: int = 0
-    mean: float = 0.0
-    scale: float = 1.0
+    vector: np.ndarray
+    base: float
+    prediction: Any
+    rival: Any = None
 
-    def contrast(self, scores: np.ndarray) -> tuple[np.ndarray, Any, Any]:
-        """The vector whose product with scores is to be explained, the prediction and its rival."""
-        vector = np.zeros(len(scores))
-        if self.classes is None:
-            vector[self.output] = self.scale
-            return vector, float(self.mean + vector @ scores), None
-        best, rival = np.argsort(-scores, kind="stable")[:2]
-        vector[[best, rival]] = 1, -1
-        return vector, self.classes[best], self.classes[rival]
+
+class Outputs(Protocol):
+    """What a model's scores stand for."""
+
+    def contrast(self, scores: np.ndarray) -> Contrast: ...
 
     def label(self, answer: Any) -> Any:
-        return float(self.mean + self.scale * answer[self.output]) if self.classes is None else self.classes[answer]
+        """A training example's, as the user gave it."""
+
+
+@dataclass(frozen=True)
+class ClassOutputs:
+    """`choose` gives the classes' numbers for rows of scores."""
+
+    classes: list[Any]
+    choose: Callable[[np.ndarray], np.ndarray]
+
+    def contrast(self, scores: np.ndarray) -> Contrast:
+        chosen, vector = int(self.choose(scores[None])[0]), np.zeros(len(scores))
+        rival = next(each for each in np.argsort(-scores, kind="stable") if each != chosen)
+        vector[[chosen, rival]] = 1, -1
+        return Contrast(vector, 0.0, self.classes[chosen], self.classes[rival])
+
+    def label(self, answer: Any) -> Any:
+        return self.classes[answer]
+
+
+@dataclass(frozen=True)
+class TagOutputs:
+    """The tag `output` is predicted from the score `boundary` up."""
+
+    output: int
+    boundary: float
+
+    def contrast(self, scores: np.ndarray) -> Contrast:
+        present, vector = int(scores[self.output] >= self.boundary), np.zeros(len(scores))
+        vector[self.output] = sign = 1 if present else -1
+        return Contrast(vector, -sign * self.boundary, present, 1 - present)
+
+    def label(self, answer: Any) -> Any:
+        return int(answer[self.output])
+
+
+@dataclass(frozen=True)
+class NumberOutputs:
+    """The target `output` is mean + scale * score. `numbers` gives all targets so, but kept within their bounds."""
+
+    output: int
+    mean: float
+    scale: float
+    numbers: Callable[[np.ndarray], np.ndarray]
+
+    def contrast(self, scores: np.ndarray) -> Contrast:
+        vector = np.zeros(len(scores))
+        vector[self.output] = self.scale
+        return Contrast(vector, self.mean, self.label(scores))
+
+    def label(self, answer: Any) -> Any:
+        return float(self.numbers(answer)[self.output])
 
 
 def explanations(
@@ -86,14 +132,14 @@ def explanations(
             numbers = np.arange(span.start, span.stop)
             some = stack_tiles(lambda part: points[numbers[part]], (len(numbers), points.shape[1]), 8)  # noqa: B023
             all_scores = examples.scores(some)
-            vectors = np.array([outputs.contrast(scores)[0] for scores in all_scores])
+            vectors = np.array([outputs.contrast(scores).vector for scores in all_scores])
             for number, scores, weights, parts in zip(numbers, all_scores, *examples.parts(some, vectors, influence)):
-                vector, prediction, rival = outputs.contrast(scores)
+                vector, base, prediction, rival = outputs.contrast(scores)
                 found, blank = None, None
                 if credits_of is not None:
                     credits, empty = credits_of(number)
-                    found, blank = credits @ vector, float(outputs.mean + empty @ vector)
-                score = float(outputs.mean + scores @ vector)
+                    found, blank = credits @ vector, float(base + empty @ vector)
+                score = float(base + scores @ vector)
                 sides = most_important(weights, parts, 1), most_important(weights, parts, -1)
                 yield Explanation(prediction, rival, score, *sides, found, blank)
                 advance(1)

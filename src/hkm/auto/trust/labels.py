@@ -58,7 +58,7 @@ def audit(training: Training, examples: Examples | None, fitted: np.ndarray | No
     else:
         rows, scores = training.left_out.rows, training.left_out.scores
     size, suspicion, wrong = misfits(training.task(rows), scores)
-    order, suggested = np.lexsort((-size, ~wrong)), training.task_type.decide(scores)
+    order, suggested = np.lexsort((-size, ~wrong)), training.task(rows).decide(scores)
     return LabelAudit(rows[order], training.answers[rows[order]], suggested[order], suspicion[order], int(wrong.sum()))
 
 

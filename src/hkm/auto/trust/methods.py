@@ -1,7 +1,7 @@
 """The automatic estimators' answers about themselves."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,53 +10,86 @@ from sklearn.utils.validation import check_is_fitted
 
 from hkm.auto.previews import Preview
 from hkm.auto.recipe import Model
-from hkm.auto.trust.conformal import bound, check_coverage, class_sets
+from hkm.auto.trust.clusters import cluster_fall
 from hkm.auto.trust.curve import learning_curve
 from hkm.auto.trust.duplicates import Copies
-from hkm.auto.trust.estimate import estimate
+from hkm.auto.trust.estimate import Estimate
 from hkm.auto.trust.examples import Examples
 from hkm.auto.trust.explanation import Explanation, Outputs, explanations
 from hkm.auto.trust.influence import Influence
 from hkm.auto.trust.labels import LabelAudit, audit
 from hkm.auto.trust.neighbours import Neighbourhood
 from hkm.auto.trust.training import Training
-from hkm.machines.classification import Classification
-from hkm.machines.task import Task
 from hkm.runtime.errors import InputError, check_count
-from hkm.schema.binding import drop_caches
+from hkm.schema.binding import drop_caches, stored
+
+
+@stored
+@dataclass(frozen=True)
+class Predictions:
+    """The `values` of the training `rows`, each from a fit that did not see it: probabilities, or numbers."""
+
+    rows: np.ndarray
+    values: np.ndarray
 
 
 class Diagnosed:
     """What all tasks have in common. What is expensive is worked out when it is first asked for."""
 
     model_: Model
-    _calibrate: Any
     training_: Training
     example_names_: tuple[str, ...] | None
+    cluster_fall_: float | None
 
     def _inputs(self, X: Any) -> Any:
         """`X` as `model_` takes it, having checked that there is one."""
         raise NotImplementedError
 
     def labels_of(self, answers: np.ndarray) -> np.ndarray:
-        """Classes' numbers or standardised targets, as the user gave them."""
+        """The task's answers, as the user gave them."""
+        raise NotImplementedError
+
+    @property
+    def output_count(self) -> int:
+        """How many targets or tags `explain` can be asked about."""
         raise NotImplementedError
 
     def _outputs(self, output: int) -> Outputs:
         raise NotImplementedError
 
-    def _judge(self, X: Any, task: Task, weights: np.ndarray | None, seed: int) -> None:
-        """Set what follows from the left-out scores. `weights` are the examples' own, without their classes'."""
+    def _assess(self, optimism: float) -> None:
+        """Calibrate, and set the estimate, which choosing settings has made `optimism` too high."""
+        raise NotImplementedError
+
+    def _model_scores(self, X: Any) -> np.ndarray:
+        X = self._inputs(X)
+        return self.model_.scores(X)
+
+    def _judge(self, training: Training, optimism: float) -> None:
+        """Set what follows from the left-out scores."""
         drop_caches(self)
-        self.training_ = training = Training.of(self.model_, X, task, seed)
-        rows, scores = training.left_out.rows, training.left_out.scores
-        self._calibrate(training.task(np.arange(len(training))), training.left_out)
-        groups = None if training.groups is None else training.groups[rows]
-        judged = type(task)(task.targets[rows], None if weights is None else weights[rows], groups)
-        optimism = 0.0 if task.trials is None else task.trials.optimism(len(rows))
-        found = estimate(judged, scores, optimism, in_turn=len(rows) == len(training.counted))
+        self.training_, self.cluster_fall_ = training, None
+        self._assess(optimism)
+
+    def _check_clusters(self) -> None:
+        self.cluster_fall_ = None if self._examples is None else cluster_fall(self._examples, self.training_)
+
+    def _set_estimate(self, found: Estimate) -> None:
         self.validation_score_, self.validation_interval_ = found.score, found.interval
         self.baseline_score_ = found.baseline
+
+    def cautions(self) -> list[str]:
+        """What a user must be told before acting on this model."""
+        if self.cluster_fall_ is None:
+            return []
+        own, lower = map(
+            self.training_.task_type.score_text, (self.validation_score_, self.validation_score_ - self.cluster_fall_)
+        )
+        return [
+            f"Many examples lie in tight clusters, as several shots of one thing do. The estimate is {own} with one "
+            f"example left out at a time, but about {lower} with whole clusters left out. If new data will be of other "
+            "things, expect the latter, and say which examples belong together with groups= (--leave-out-by)."
+        ]
 
     @property
     def holds_examples_(self) -> bool:
@@ -137,7 +170,7 @@ class Diagnosed:
         evidence : bool, default=True
             Whether to credit the parts of each input. For an image or a series that costs 100 to 150 predictions.
         output : int, default=0
-            Which of several targets to explain.
+            Which of several targets or tags to explain.
 
         Returns
         -------
@@ -182,81 +215,3 @@ class Diagnosed:
     def _influence(self) -> Influence:
         assert self._examples is not None
         return Influence(self._examples, self.training_)
-
-
-class DiagnosedClasses(Diagnosed):
-    classes_: np.ndarray
-    temperature_: float
-    predict_proba: Any
-
-    def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
-        """Sets of classes that hold the true one as often as asked.
-
-        Parameters
-        ----------
-        X : array-like, list, data frame or image files
-            Inputs of the kind that `fit` was given.
-        coverage : float, default=0.9
-            The share of inputs for which the truth should be held.
-        per_class : bool, default=False
-            Whether that share must hold within every class, which takes larger sets.
-
-        Returns
-        -------
-        ndarray of bool, shape (n, classes)
-            Each row holds at least the predicted class.
-        """
-        coverage = check_coverage(coverage)
-        return self.sets_of(self.predict_proba(X), coverage, per_class)
-
-    def sets_of(self, chances: np.ndarray, coverage: float, per_class: bool) -> np.ndarray:
-        """What `predict_set` gives for inputs with these probabilities."""
-        known, labels = self.training_.left_out.scores, self.training_.answers[self.training_.left_out.rows]
-        return class_sets(chances, Classification.probabilities(known, self.temperature_), labels, coverage, per_class)
-
-    def labels_of(self, answers: np.ndarray) -> np.ndarray:
-        return self.classes_[answers]
-
-    def _outputs(self, output: int) -> Outputs:
-        check_count("A classifier's output", output, least=0, most=0)
-        return Outputs(self.classes_.tolist())
-
-
-class DiagnosedRegression(Diagnosed):
-    target_mean_: np.ndarray
-    target_scale_: np.ndarray
-    target_shape_: tuple[int, ...]
-
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> np.ndarray:
-        """Intervals that hold the truth as often as asked.
-
-        They are wider where nearby examples were hard to predict, and far from all examples. A model that keeps no
-        examples gives one width.
-
-        Parameters
-        ----------
-        X : array-like, list, data frame or image files
-            Inputs of the kind that `fit` was given.
-        coverage : float, default=0.9
-            The share of inputs for which the truth should be held.
-
-        Returns
-        -------
-        ndarray of shape (n, 2) or (n, targets, 2)
-            Lower and upper bounds.
-        """
-        coverage, X = check_coverage(coverage), self._inputs(X)
-        if self._examples is None:
-            known, scores = self.training_.left_out, self.model_.scores(X)
-            margins = bound(np.abs(self.training_.answers[known.rows] - known.scores), coverage)
-        else:
-            scores, spreads = self._neighbourhood.scores_and_spreads(X)
-            margins = spreads * bound(self._neighbourhood.relative_errors, coverage)
-        return np.stack([self.labels_of(scores - margins), self.labels_of(scores + margins)], axis=-1)
-
-    def labels_of(self, answers: np.ndarray) -> np.ndarray:
-        return (answers * self.target_scale_ + self.target_mean_).reshape(-1, *self.target_shape_)
-
-    def _outputs(self, output: int) -> Outputs:
-        output = check_count("output", output, least=0, most=len(self.target_mean_) - 1)
-        return Outputs(None, output, float(self.target_mean_[output]), float(self.target_scale_[output]))

@@ -1,5 +1,6 @@
 """How badly each label fits the scores that the other examples give it. Each type of task has its own measure."""
 
+from collections.abc import Iterator
 from functools import singledispatch
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from scipy import ndimage, special
 
 from hkm.machines.classification import Classification
 from hkm.machines.regression import Regression
+from hkm.machines.tags import Tags
 from hkm.machines.task import Task
 
 # Wrong labels flatten the fitted softmax. So the share of random labels is sought together with a factor by which
@@ -60,8 +62,24 @@ def _class_misfits(task: Classification, scores: np.ndarray) -> Misfits:
 
 @label_variances.register
 def _class_variances(task: Classification, scores: np.ndarray) -> np.ndarray:
-    chances = task.probabilities(scores, task.temperature(scores) / _GENEROUS_COOLING)[task.targets > 0]
+    chances = task.link(_GENEROUS_COOLING * scores / task.temperature(scores))[task.targets > 0]
     return _doubts(chances, _GENEROUS_NOISE, scores.shape[1]) ** 2
+
+
+@misfits.register
+def _tag_misfits(task: Tags, scores: np.ndarray) -> Misfits:
+    """Each tag is judged as a pair of classes, and a row by the tag that fits it worst."""
+    return Misfits(*(np.max(part, axis=0) for part in zip(*(misfits(*pair) for pair in _by_tag(task, scores)))))
+
+
+@label_variances.register
+def _tag_variances(task: Tags, scores: np.ndarray) -> np.ndarray:
+    return np.max([label_variances(*pair) for pair in _by_tag(task, scores)], axis=0)
+
+
+def _by_tag(task: Tags, scores: np.ndarray) -> Iterator[tuple[Classification, np.ndarray]]:
+    for present, logits in zip(task.targets.T, task.calibrate(scores).logits(scores).T):
+        yield Classification(np.column_stack([1 - present, present]), task.weights), np.outer(logits, [0, 1])
 
 
 @misfits.register

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from hkm.auto.ordered import Forecast
 from hkm.auto.recipe import Model
 from hkm.machines.classification import Classification
 from hkm.machines.regression import Regression
+from hkm.machines.tags import Tags
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.codec import stored
 
@@ -18,6 +20,8 @@ class Training:
     """`answers` are the classes' numbers or the standardised targets, and `left_out` the recipe's scores of them.
 
     `sample` holds the features of some `sample_rows`, for a model that asked for `extra_examples`.
+    `weights` are those of the fit; `own_weights` are the user's, with nothing for classes or copies. If the examples
+    have an order in time, each left-out one was scored from those in earlier `stretches`.
     """
 
     answers: np.ndarray
@@ -26,25 +30,43 @@ class Training:
     left_out: LeftOut
     sample_rows: np.ndarray | None = None
     sample: np.ndarray | None = None
+    own_weights: np.ndarray | None = None
+    stretches: np.ndarray | None = None
 
     @classmethod
-    def of(cls, model: Model, X: Any, task: Task, seed: int) -> "Training":
+    def of(
+        cls, model: Model, X: Any, task: Task, seed: int, own_weights: np.ndarray | None, later: Forecast | None
+    ) -> "Training":
         groups = model.left_out_groups(task)
         left_out = model.left_out if model.gives_logits else recentred(model.left_out, replace(task, groups=groups))
+        left_out, groups, stretches = later or (left_out, groups, None)
         rows, sample = model.extra_examples(X, task, seed) or (None, None)
-        return cls(task.answers, task.weights, groups, left_out, rows, sample)
+        return cls(task.answers, task.weights, groups, left_out, rows, sample, own_weights, stretches)
 
     def __len__(self) -> int:
         return len(self.answers)
 
     @property
     def task_type(self) -> type[Task]:
-        return Classification if self.answers.ndim == 1 else Regression
+        """Each type keeps its answers in an array of its own type."""
+        return {"i": Classification, "b": Tags, "f": Regression}[self.answers.dtype.kind]
 
     @property
     def counted(self) -> np.ndarray:
         """The rows that carry weight."""
         return np.arange(len(self)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def in_turn(self) -> bool:
+        """Whether all examples were left out in turn, and not some held out together."""
+        return len(self.left_out.rows) == len(self.counted)
+
+    @property
+    def judged(self) -> Task:
+        """The task of the left-out rows, with the weights by which figures are reported."""
+        rows = self.left_out.rows
+        weights, groups = (None if part is None else part[rows] for part in (self.own_weights, self.groups))
+        return replace(self.task(rows), weights=weights, groups=groups)
 
     def task(self, rows: np.ndarray) -> Task:
         """The task of these rows. If they are all of one group, each is left out alone."""

@@ -1,7 +1,7 @@
 """The automatic estimators, and the parts that their recipes share."""
 
 from hkm.schema.areas.common import CLASSES, INPUTS, TARGETS, TEMPERATURE, VALIDATION, Fields
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 _AUTOMATIC: Fields = {
     **INPUTS,
@@ -12,6 +12,7 @@ _AUTOMATIC: Fields = {
     "training_": "The `Training` record",
     "validation_interval_": "The 95% interval of the validation score",
     "baseline_score_": "The score of always guessing the commonest class or the mean",
+    "cluster_fall_": Field("How much lower the score is with tight clusters left out, if clearly so", default=None),
     "example_names_": "The training examples' names, if they are kept",
     "reading_": "The `Reading` of the training files, if there were any",
 }
@@ -20,7 +21,16 @@ AREA = Area(
     "Automatic estimators",
     modules=("hkm.auto",),
     records=(
-        Record("HKMClassifier", "The automatic classifier", **_AUTOMATIC, **CLASSES, **TEMPERATURE),
+        Record(
+            "HKMClassifier",
+            "The automatic classifier",
+            **_AUTOMATIC,
+            **CLASSES,
+            **TEMPERATURE,
+            offsets_=Field("What is added to the scores over the temperature. Tags have both for each", default=0.0),
+            recalls_=Field("The recall that was asked of each class or tag, or NaN", default=None),
+            thresholds_=Field("The probability from which each is predicted, or NaN", default=None),
+        ),
         Record(
             "HKMRegressor",
             "The automatic regressor. Its recipe sees standardised targets",
@@ -28,16 +38,19 @@ AREA = Area(
             **TARGETS,
             target_mean_="Each target's mean",
             target_scale_="Each target's standard deviation",
+            target_bounds_=Field("The floor and the cap of each target. None also makes intervals even", default=None),
         ),
         Record(
             "Training",
             "What is kept of the training set, to judge and explain predictions",
-            answers="The classes' indices, or the standardised targets",
+            answers="The classes' indices, the tags as truth values, or the standardised targets",
             weights="The examples' weights, if they differ",
             groups="The groups that were left out together, if any",
             left_out="The recipe's `LeftOut` scores",
             sample_rows="The indices of some examples, for a table's model that does not keep them all",
             sample="Their features",
+            own_weights=Field("The weights that the user gave, by which figures are reported", default=None),
+            stretches=Field("Each example's stretch of time, if each was judged by earlier ones", default=None),
         ),
         Record(
             "Head",

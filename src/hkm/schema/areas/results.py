@@ -1,4 +1,4 @@
-"""What `explain` and `audit_labels` return."""
+"""The records that the automatic estimators return."""
 
 from hkm.schema.records import Area, Record
 
@@ -34,6 +34,23 @@ AREA = Area(
             suggested="What the other examples make of them",
             suspicion="How doubtful each label is",
             likely="How many of the first are probably wrong",
+        ),
+        Record(
+            "Predictions",
+            "The left-out predictions",
+            rows="The indices of the training examples that were judged",
+            values="Their probabilities or numbers",
+        ),
+        Record(
+            "OperatingPoint",
+            "The threshold of one class or tag",
+            wanted="The recall that was asked for",
+            threshold="The probability from which it is predicted",
+            examples="How many left-out examples have it",
+            recall="The share of those that is found",
+            recall_interval="A 95% interval for that share on new data",
+            false_alarms="The share of the other examples for which it is predicted",
+            precision="The share of its predictions that are right",
         ),
     ),
 )
