@@ -29,6 +29,7 @@ import hkm
 from hkm.auto import head, sketched_model
 from hkm.auto.network_model import NetworkModel, column_shares
 from hkm.auto.trust.methods import Diagnosed
+from hkm.auto.trust.training import Training
 from hkm.machines.trials import Trials
 
 SERIES, TABLES = ("Crop", "CricketX", "FiftyWords"), ("letter", "california_housing")
@@ -62,12 +63,21 @@ def timed(work, *arguments, **options):
 
 def fit_with_cost(estimator, X, y):
     """The seconds of the fit, and of the estimate, the search for copies, calibration and `label_issues`."""
-    spent, steps = [], ((Diagnosed, "_judge"), (sketched_model, "_regrouped"), (head, "first_alike"), (Trials, "add"))
+    spent, steps = (
+        [],
+        (
+            (Diagnosed, "_judge"),
+            (Diagnosed, "_check_clusters"),
+            (sketched_model, "_regrouped"),
+            (head, "first_alike"),
+            (Trials, "add"),
+        ),
+    )
     originals = [getattr(*step) for step in steps]
 
     def watched(work):
-        def run(*arguments):
-            result, seconds = timed(work, *arguments)
+        def run(*arguments, **options):
+            result, seconds = timed(work, *arguments, **options)
             spent.append(seconds)
             return result
 
@@ -158,7 +168,7 @@ def eurosat(data, whole):
         model = hkm.HKMClassifier()
         task = model._task(labels, len(labels))
         model.model_, model.kind_ = OnFeatures(head.fit_head(features, task, seed, shares=shares)), "image"
-        model._judge(features, task, None, seed)
+        model._judge(Training.of(model.model_, features, task, seed, None, None), optimism=0.0)
         return model
 
     def raw(images):

@@ -9,7 +9,7 @@ EXPECTED_FAILURES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Only one example", "ignore:No column is of use")
+@pytest.mark.filterwarnings("ignore:Only one example", "ignore:No column is of use", "ignore:This model")
 @parametrize_with_checks(
     [hkm.HKMClassifier(effort="low"), hkm.HKMRegressor(effort="low")],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,

@@ -1,32 +1,14 @@
-import csv
 import io
 import json
 
 import numpy as np
 import pandas as pd
 import pytest
+from oracles.commands import LOW, refusal, rows, run
 from oracles.toys import bursts, marked_images, uneven_noise
 from PIL import Image
-from typer.testing import CliRunner
 
 import hkm
-from hkm.cli import app
-
-LOW = ("--effort", "low")
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.stderr
-    return result
-
-
-def refusal(*arguments):
-    return run(*arguments, status=2).stderr
-
-
-def rows(result):
-    return list(csv.DictReader(io.StringIO(result.stdout)))
 
 
 @pytest.fixture(scope="module")

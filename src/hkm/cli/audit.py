@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from typer import Option
 
 from hkm.cli.inputs import Reader, check_output, reads_data
-from hkm.cli.options import Backbone, Classify, DataPaths, Effort, Json, Kind, LeaveOutBy, Report, Seed
+from hkm.cli.options import Backbone, Classify, DataPaths, Effort, Json, Kind, LeaveOutBy, Report, Seed, Tags
 from hkm.cli.terminal import print_json, print_table
-from hkm.cli.training import fitted, item_names, read_labelled
+from hkm.cli.training import fitted, read_labelled
+from hkm.report.figures import label_text, number_text
 from hkm.runtime.errors import check_choice
 
 _SHOWN = 50
@@ -28,25 +29,34 @@ def audit(
     backbone: Backbone = None,
     kind: Kind = "auto",
     classify: Classify = None,
+    tags: Tags = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """List the labels that are likely to be wrong, and the examples that are copies of others."""
+    import numpy as np
+
     from hkm.auto.trust.duplicates import Duplicate
+    from hkm.io.data import item_names
 
     check_choice("--effort", effort, ("low", "medium", "high"))
     if report is not None:
         check_output(report, [*data, *(test or ())], "HTML")
-    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify)
+    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags)
     other = read(test, like=train, labels=False, target=None, id=None, part=None) if test else None
     model = fitted(train, effort=effort, backbone=backbone, random_state=seed)
-    found, names, labels = model.audit_labels(train.X), model.example_names_, train.y.tolist()  # type: ignore[union-attr]
+    found, names = model.audit_labels(train.X), model.example_names_
+
+    def plain(labels: Any) -> list[Any]:
+        return [label_text(model, row) for row in np.asarray(labels)] if tags else labels.tolist()
+
+    labels = plain(train.y)
     own, shared = model.copies(train.X, None if other is None else other.X)
 
     def copy(each: Duplicate, called: tuple[str, ...]) -> dict[str, Any]:
         return {"name": called[each.row], "original": names[each.original], "how": each.how}
 
-    listed = zip(found.rows[: found.likely if top is None else top], found.suggested.tolist(), found.suspicion)
+    listed = zip(found.rows[: found.likely if top is None else top], plain(found.suggested), found.suspicion)
     findings = {
         "examples": len(names),
         "likely_wrong": found.likely,
@@ -69,8 +79,6 @@ def audit(
 
 
 def _print(findings: dict[str, Any]) -> None:
-    from hkm.report.figures import number_text
-
     def text(label: Any) -> str:
         if isinstance(label, list):
             return "; ".join(map(text, label))

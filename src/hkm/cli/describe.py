@@ -1,13 +1,19 @@
 """`hkm info`, and the description of a model that `fit` prints too."""
 
 from collections.abc import Mapping
+from math import isnan
+from operator import itemgetter
 from typing import Any
 
 import hkm
+from hkm.cli.evaluate import headline
 from hkm.cli.options import Json, ModelPath
-from hkm.cli.terminal import print_facts, print_json, printable
-from hkm.report.figures import choice_title
+from hkm.cli.recall import point_text
+from hkm.cli.terminal import print_facts, print_json, print_table, printable, say
+from hkm.report.figures import choice_title, column_importances
 from hkm.runtime.resources import format_bytes
+
+_RECALLS_SHOWN = 6
 
 
 def info(model: ModelPath, as_json: Json = False) -> None:
@@ -25,6 +31,11 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     print_description(
         facts, {"Holds examples": holds[facts["holds_examples"]], "File": f"{model}, {format_bytes(size)}"}
     )
+    if importances := facts["feature_importances"]:
+        print()
+        print_table([["Column", "Importance"], *([name, f"{share:.1%}"] for name, share in importances.items())])
+    for caution in facts["warnings"]:
+        say(f"Warning: {caution}")
     if facts["network"] is not None:
         print("", *map(printable, facts["network"].splitlines()), sep="\n")
 
@@ -34,10 +45,11 @@ def description(model: Any) -> dict[str, Any]:
     reading = getattr(model, "reading_", None)
     symmetry, network = getattr(model, "symmetry_", None), getattr(model, "network_", None)
     task = "classification" if hasattr(model, "classes_") else "regression" if hasattr(model, "predict") else None
+    judged = hasattr(model, "training_")
     return {
         "estimator": type(model).__name__,
         "parameters": model.get_params(deep=False) if not hasattr(model, "kind_") else None,
-        "task": task,
+        "task": model.training_.task_type.name if judged else task,
         "kind": getattr(model, "kind_", None),
         "examples": getattr(model, "n_examples_", None),
         "classes": getattr(model, "classes_", None),
@@ -48,6 +60,10 @@ def description(model: Any) -> dict[str, Any]:
         "validation_score": getattr(model, "validation_score_", None),
         "validation_interval": getattr(model, "validation_interval_", None),
         "baseline_score": getattr(model, "baseline_score_", None),
+        "validation_metrics": model.validation_metrics_ if judged else None,
+        "operating_points": {label: vars(point) for label, point in getattr(model, "operating_points_", {}).items()},
+        "feature_importances": column_importances(model) or None,
+        "warnings": model.cautions() if judged else [],
         "holds_examples": getattr(model, "holds_examples_", None),
         "network": None if network is None else str(network),
     }
@@ -63,7 +79,9 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
         "Model": facts["estimator"] + (f" for {facts['kind']} data" if facts["kind"] else f"({parameters})"),
         "Examples": facts["examples"] and f"{facts['examples']:,}",
         "Target": facts["targets"] and "column " * facts["targets"][0].isdigit() + listed(facts["targets"]),
-        "Classes": None if classes is None else f"{len(classes):,}: {listed(classes.tolist(), most=12)}",
+        "Tags" if facts["task"] == "tags" else "Classes": None
+        if classes is None
+        else f"{len(classes):,}: {listed(classes.tolist(), most=12)}",
         "Sample rate": facts["rate"] and f"{facts['rate']:,} Hz",
         "Windows": facts["window"] and f"{facts['window']:,} samples, every {facts['hop']:,}",
         "No-data value": facts["nodata"],
@@ -77,4 +95,17 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
             low, high = facts["validation_interval"]
             lines[f"Estimated {name}"] += f" (95% interval {low:{form}} to {high:{form}})"
             lines[f"Guessing the {guess}"] = f"{facts['baseline_score']:{form}}"
+    lines |= _left_out_lines(facts)
     print_facts({label: text for label, text in {**lines, **more}.items() if text is not None})
+
+
+def _left_out_lines(facts: Mapping[str, Any]) -> dict[str, str]:
+    """The figures that the estimate does not already give. Of many classes, the recalls of the hardest."""
+    metrics = {
+        key: figure for key, figure in (facts["validation_metrics"] or {}).items() if key not in ("accuracy", "r2")
+    }
+    lines = headline(metrics, "Left-out ")
+    if recalls := sorted((pair for pair in metrics.get("recall", {}).items() if not isnan(pair[1])), key=itemgetter(1)):
+        more = f", and {len(recalls) - _RECALLS_SHOWN:,} higher" if len(recalls) > _RECALLS_SHOWN else ""
+        lines["Left-out recall"] = ", ".join(f"{name} {share:.1%}" for name, share in recalls[:_RECALLS_SHOWN]) + more
+    return lines | {f"Threshold for {label}": point_text(point) for label, point in facts["operating_points"].items()}

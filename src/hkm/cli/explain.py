@@ -9,7 +9,6 @@ from typer import Option
 from hkm.cli.inputs import Reader, check_output, inputs_for, load_automatic, reads_data
 from hkm.cli.options import DataPaths, Json, ModelPath
 from hkm.cli.terminal import print_json, print_table, printable
-from hkm.cli.training import item_names
 from hkm.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,6 +30,8 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Show the training examples that weigh most for and against each prediction, and where its evidence lies."""
+    from hkm.io.data import item_names
+
     if plot is not None:
         from hkm.report.density import figure_format
         from hkm.report.evidence import MOST_PANELS, plot_evidence
@@ -39,8 +40,9 @@ def explain(
         check_output(plot, [model, *data])
     estimator = load_automatic(model, "hkm explain")
     items = read(data, like=estimator, labels=False)
-    names, targets = item_names(items), items.reading.targets
-    outputs = range(len(getattr(estimator, "target_mean_", [0])))
+    names = item_names(items)
+    targets = estimator.classes_.tolist() if hasattr(estimator, "classes_") else items.reading.targets
+    outputs = range(estimator.output_count)
     if plot is not None and (not evidence or len(names) * len(outputs) > MOST_PANELS):
         raise InputError(
             f"--plot draws the evidence of at most {MOST_PANELS} predictions; there are {len(names) * len(outputs):,}."

@@ -9,15 +9,16 @@ from typer import Option
 
 import hkm
 from hkm.cli.describe import description, print_description
-from hkm.cli.evaluate import figures_for, headline
+from hkm.cli.evaluate import evaluated, headline
 from hkm.cli.inputs import Reader, check_output, load_automatic, need_labels, reads_data
-from hkm.cli.options import Backbone, Classify, DataPaths, Effort, Json, Kind, LeaveOutBy, Report, Seed
+from hkm.cli.options import Backbone, Classify, DataPaths, Effort, Json, Kind, LeaveOutBy, Recall, Report, Seed, Tags
+from hkm.cli.recall import wanted_recall
 from hkm.cli.terminal import print_json
-from hkm.cli.training import fitted, item_names, read_labelled
+from hkm.cli.training import fitted, read_labelled
 from hkm.runtime.errors import InputError, check_choice
 
 if TYPE_CHECKING:
-    from hkm.io.data import Reading
+    from hkm.io.data import Data, Reading
 
 
 @reads_data
@@ -36,16 +37,25 @@ def fit(
     like: Annotated[Path | None, Option(metavar="MODEL", help="Reuse this model's network and settings.")] = None,
     backbone: Backbone = None,
     leave_out_by: LeaveOutBy = None,
+    ordered_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="A column of dates or times: judge the model on later examples only.")
+    ] = None,
+    recall: Recall = None,
     report: Report = None,
     keep_examples: Annotated[
         bool, Option("--examples/--no-examples", help="Keep the examples' features, which explain and --novelty need.")
     ] = True,
     kind: Kind = "auto",
     classify: Classify = None,
+    tags: Tags = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
     """Fit a model to labelled images, series or rows, and save it."""
+    from hkm.cli.order import read_order
+    from hkm.io.data import item_names
+    from hkm.report.evaluation import TestData
+
     check_output(output, [*data, *(test or ())], "a model file")
     if report is not None:
         if report.resolve() == output.resolve():
@@ -53,29 +63,34 @@ def fit(
         check_output(report, [*data, *(test or ()), *filter(None, [like])], "HTML")
     check_choice("--effort", effort, ("low", "medium", "high"))
     earlier = None if like is None else load_automatic(like, "--like")
-    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, like=_settings_of(earlier))
-    if balance and not train.reading.classify:
-        raise InputError("--balance weighs classes, but this is a regression. Drop it, or pass --classify.")
+    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
+    parameters: dict[str, Any] = {
+        "symmetry": symmetry,
+        "effort": effort,
+        "backbone": backbone,
+        "keep_examples": keep_examples,
+    }
+    parameters |= _class_parameters(train, balance, recall)
+    order = None if ordered_by is None else read_order(read, data, train, ordered_by)
     held_out = None
     if test:  # read now, so that a mistake in it costs no fit
         held_out = read(test, like=train, target=None, id=None, part=None)
         need_labels(held_out, test)
 
-    parameters = {"symmetry": symmetry, "effort": effort, "backbone": backbone, "keep_examples": keep_examples}
     started = time.perf_counter()
-    model = fitted(train, earlier, **parameters, **({"class_weight": "balanced"} if balance else {}), random_state=seed)
+    model = fitted(train, earlier, order, **parameters, random_state=seed)
     seconds = time.perf_counter() - started
     hkm.save(model, output)
 
     try:
-        figures = None if held_out is None else figures_for(model, held_out)
+        tested = None if held_out is None else TestData(held_out.X, item_names(held_out), evaluated(model, held_out))
     except InputError as error:
         raise InputError(f"The model is saved as {output}, but --test failed. {error}") from None
     if report is not None:
-        from hkm.report.page import write_report
+        from hkm.report.page import write_page
 
-        tested = None if figures is None else figures.get("accuracy", figures.get("r2"))
-        write_report(model, report, X=train.X, names=item_names(train), test_score=tested)
+        write_page(model, report, train.X, item_names(train), None, tested)
+    figures = None if tested is None else tested.evaluation.figures
     facts = description(model)
     if as_json:
         print_json({**facts, "file": output, "seconds": seconds, **({"test": figures} if figures else {})})
@@ -84,10 +99,23 @@ def fit(
         print_description(facts, {**scores, "Time": f"{seconds:.1f} s", "Saved": output, "Report": report})
 
 
+def _class_parameters(train: "Data", balance: bool, recall: list[str] | None) -> dict[str, Any]:
+    """Those that only a classifier has."""
+    import numpy as np
+
+    tags, classify = train.reading.tags, train.reading.classify
+    if balance and tags:
+        raise InputError("--balance weighs classes, and tags are none. To find more of a rare tag, use --recall.")
+    if balance and not classify:
+        raise InputError("--balance weighs classes, but this is a regression. Drop it, or pass --classify.")
+    wanted = wanted_recall(recall, (tags or np.unique(train.y).tolist()) if classify else None)
+    return {"class_weight": "balanced" if balance else None, "recall": wanted} if classify else {}
+
+
 def _settings_of(model: Any) -> "Reading | None":
     """New data for an old model's network shares its kind, rate and windows, but has columns and labels of its own."""
     from hkm.io.data import Reading
 
     if model is None:
         return None
-    return replace(getattr(model, "reading_", Reading(model.kind_)), table=None, classify=None)
+    return replace(getattr(model, "reading_", Reading(model.kind_)), table=None, classify=None, tags=None)

@@ -90,7 +90,7 @@ def _numbered(keys: list[str], data: Data, by: str) -> np.ndarray:
     if not codes.any():
         raise InputError(f"--leave-out-by {by} puts every example in the one group {keys[0]!r}. {_FORMS}")
     say(f"Leaving out {codes.max() + 1:,} groups in turn: {listed(list(dict(zip(codes, keys)).values()), most=4)}.")
-    if data.reading.classify:
+    if data.reading.classify and data.reading.tags is None:
         spread = pd.Series(codes).groupby(data.y).nunique()
         if alone := spread.index[spread == 1].tolist():
             message = f"All of class {listed(alone)} lies in one group, so the estimate counts it as never recognised."

@@ -54,3 +54,10 @@ LeaveOutBy = Annotated[
     Option(metavar="WHAT", help="What related examples share: a column, 'subfolder', or a pattern in the file name."),
 ]
 Report = Annotated[Path | None, Option(metavar="FILE", help="Write a report on the model as one HTML page.")]
+Recall = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS=SHARE", help="Set the threshold so as to find this share of a class, such as bad=0.9."),
+]
+Tags = Annotated[
+    bool, Option("--tags", help="Any number of tags for each example: a --target for each, or cells such as rust;dent.")
+]

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, load_predictor, reads_data
-from hkm.cli.options import CsvOutput, DataPaths, ModelPath
+from hkm.cli.options import CsvOutput, DataPaths, ModelPath, Recall
+from hkm.cli.recall import move_operating_point
 from hkm.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def predict(
     ] = None,
     per_class: Annotated[bool, Option("--per-class", help="Reach that coverage within every class.")] = False,
     novelty: Annotated[bool, Option("--novelty", help="Add how unlike the training data each is, 0 to 100.")] = False,
+    recall: Recall = None,
 ) -> None:
     """Write a CSV with a prediction for each file, row or window."""
     from hkm.auto.trust.conformal import check_coverage
@@ -34,7 +36,8 @@ def predict(
 
     if output is not None:
         check_output(output, [model, *data], "CSV")
-    needs = "--novelty" if novelty else None if coverage is None else "--coverage"
+    options = {"--novelty": novelty, "--coverage": coverage is not None, "--recall": recall}
+    needs = next((option for option, given in options.items() if given), None)
     estimator = load_predictor(model) if needs is None else load_automatic(model, needs)
     if coverage is not None:
         check_coverage(coverage, "--coverage")
@@ -42,6 +45,7 @@ def predict(
         raise InputError("--per-class goes with --coverage, for a model that predicts classes.")
     if proba and not hasattr(estimator, "predict_proba"):
         raise InputError(f"--proba gives the probabilities of classes, but {model} is a regression.")
+    move_operating_point(estimator, recall)
     items = read(data, like=estimator, labels=False)
 
     def answers(X: Any) -> Columns:
@@ -81,10 +85,10 @@ def _targets(model: Any, X: Any, coverage: float | None) -> Columns:
 
 
 def _classes(model: Any, X: Any, proba: bool, coverage: float | None, per_class: bool) -> Columns:
-    if not proba and coverage is None:
-        return [("prediction", model.predict(X).tolist())]
     chances, classes = model.predict_proba(X), model.classes_
-    columns: Columns = [("prediction", classes[chances.argmax(axis=1)].tolist())]
+    predicted = model.predictions_of(chances) if hasattr(model, "predictions_of") else classes[chances.argmax(axis=1)]
+    cells = predicted.tolist() if predicted.ndim == 1 else [";".join(map(str, classes[tags > 0])) for tags in predicted]
+    columns: Columns = [("prediction", cells)]
     if coverage is not None:
         sets = zip((-chances).argsort(axis=1, kind="stable"), model.sets_of(chances, coverage, per_class))
         columns.append(("set", ("|".join(map(str, classes[order[held[order]]])) for order, held in sets)))

@@ -21,16 +21,12 @@ def read_labelled(read: Reader, paths: Sequence[Path], leave_out_by: str | None,
     return data
 
 
-def fitted(train: "Data", like: Any = None, **parameters: Any) -> Any:
+def fitted(train: "Data", like: Any = None, order: Any = None, **parameters: Any) -> Any:
     """A model that remembers how its files were read and, if it keeps examples, what they are called."""
+    from hkm.io.data import item_names
+
     estimator = hkm.HKMClassifier if train.reading.classify else hkm.HKMRegressor
-    model = estimator(kind=train.kind, **parameters).fit(train.X, train.y, groups=train.groups, like=like)
+    model = estimator(kind=train.kind, **parameters).fit(train.X, train.y, groups=train.groups, order=order, like=like)
     model.reading_ = train.reading
     model.example_names_ = item_names(train) if model.keep_examples else None
     return model
-
-
-def item_names(data: "Data") -> tuple[str, ...]:
-    """Such as "cats/1.png", "row 12" and "hum.wav at 8000"."""
-    names = data.names if data.named_by == "file" else [f"{data.named_by} {name}" for name in data.names]
-    return tuple(names if data.starts is None else (f"{name} at {start}" for name, start in zip(names, data.starts)))

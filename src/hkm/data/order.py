@@ -9,14 +9,17 @@ from hkm.data.labels import check_length
 from hkm.runtime.errors import InputError
 
 
-def time_ranks(order: Any, count: int, name: str = "order") -> np.ndarray:
-    """Each example's place among the distinct moments of `order`: numbers, dates, or dates written year first."""
+def time_ranks(order: Any, count: int, name: str = "order", *, first: int = 0) -> np.ndarray:
+    """Each example's place among the distinct moments of `order`: numbers, dates, or dates written year first.
+
+    Messages call it `name`, and count the examples from `first`.
+    """
     check_length(name, order, count)
     if np.ndim(order) != 1:
         raise InputError(f"{name} needs one time for each example; got shape {np.shape(order)}.")
     times = order if isinstance(order, pd.Series) else pd.Series(np.asarray(order)).infer_objects()
     if (missing := times.isna().to_numpy()).any():
-        raise InputError(f"{name} has no time for example {missing.argmax()}. Give it one, or leave it out.")
+        raise InputError(f"{name} has no time for example {first + missing.argmax():,}. Give it one, or leave it out.")
     if isinstance(times.dtype, pd.CategoricalDtype) and not times.cat.ordered:
         times = times.astype(times.cat.categories.dtype)
     if times.dtype == object or isinstance(times.dtype, pd.StringDtype):
@@ -33,6 +36,6 @@ def _moments(cells: pd.Series, name: str) -> pd.Series:
     if dates.isna().any():
         raise InputError(
             f"{name} must hold numbers or dates, but has {cells[dates.isna()].iloc[0]!r:.60}. Write dates year "
-            "first, or convert them with pandas.to_datetime."
+            "first, as in 2024-03-01."
         )
     return dates

@@ -147,10 +147,16 @@ class KNNClassifier(Voter):
     def _choose(self) -> tuple[int, float]:
         """One search serves every k. Of equally accurate ones, that with the best probabilities wins."""
         count = len(self.points_)
-        most = min(count - 1, round(2 * count**0.5), _MOST_TRIED)
+        originals = self._originals()
+        common = np.bincount(originals)[originals] > _MOST_TRIED  # such a row recurs in new data too
+        originals[common] = np.flatnonzero(common)
+        largest = int(np.bincount(originals).max())
+        most = min(count - largest, round(2 * count**0.5), _MOST_TRIED)
         rows, marks = draw_rows(count, _SCORED_ROWS), np.zeros((most, 3))
-        for span, found in self._search.tiles(self.points_[rows], most + 1, label="Choosing k"):
-            labels = self.labels_[without_self(found, rows[span])[1]]
+        for span, found in self._search.tiles(self.points_[rows], most + largest, label="Choosing k"):
+            own = originals[found[1]] == originals[rows[span], None]  # the row itself, and its copies
+            others = np.take_along_axis(found[1], np.argsort(own, axis=1, kind="stable")[:, :most], axis=1)
+            labels = self.labels_[others]
             places, votes = self._first_places(labels), np.zeros((len(labels), len(self.classes_)))
             for k in range(most):
                 votes += self._votes(labels[:, k : k + 1])

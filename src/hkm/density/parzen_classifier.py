@@ -146,9 +146,10 @@ class ParzenClassifier(Voter):
         """Every candidate is scored from the same tiles of distances."""
         windows, rows = self._windows(), draw_rows(len(self.points_), _SCORED_ROWS)
         tried = _candidates(windows)
+        no_copies = np.array_equal(self._originals(), np.arange(len(self.points_)))
 
         def work(span: slice) -> np.ndarray:
-            logs, nearest = windows.tile(windows.points[rows[span]], tried, own=rows[span])
+            logs, nearest = windows.tile(windows.points[rows[span]], tried, own=rows[span], copies=no_copies)
             return np.array([self._marks(self._from_logs(logs[:, b], nearest), rows[span]) for b in range(_TRIED)])
 
         tiles = spans(len(rows), self._tile_rows(windows, _TRIED))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 
+from hkm.data.copies import copied_examples, first_equal
 from hkm.data.labels import class_factors, encode_labels
 from hkm.density.base import check_item_shape, items
 from hkm.kernels.base import Kernel, check_kernel
@@ -76,6 +77,10 @@ class Voter(ClassifierMixin, BaseEstimator):
         order = np.argsort(firsts)
         self.columns_, self.votes_ = np.argsort(order), votes[order] / votes.max()
         self.points_, self.labels_ = points, self.columns_[codes]
+
+    def _originals(self) -> np.ndarray:
+        """For each example, the first of which it is a mere copy. It must be left out with those."""
+        return copied_examples(first_equal(self.points_), self.labels_[:, None])
 
     def _prior_factors(self, counts: np.ndarray) -> np.ndarray:
         if self.priors is None:

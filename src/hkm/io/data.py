@@ -19,7 +19,7 @@ class Reading:
     """How a model's training files were read. None leaves a matter open.
 
     `columns` are the channels of recordings kept as tables, and `step` the time between their rows. `rate` is the
-    sample rate of sound. `window` and `hop` are in samples.
+    sample rate of sound. `window` and `hop` are in samples. `tags` is None unless the labels are tags.
     """
 
     kind: str | None = None
@@ -36,6 +36,7 @@ class Reading:
     rate: int | None = None
     window: int | None = None
     hop: int | None = None
+    tags: tuple[str, ...] | None = None
 
 
 @stored("ReadData")
@@ -49,8 +50,9 @@ class Data(Dataset):
         The inputs, with any channels last. Image files are a sequence that decodes on demand; series are an array
         (n, length, channels), or a list if their lengths differ; a table is a data frame. A large array may stay on
         disk.
-    y : ndarray of shape (n,) or (n, targets), or None
-        The classes or targets; None if the files have none, or with `labels=False`.
+    y : ndarray of shape (n,) or (n, targets), DataFrame, or None
+        The classes or targets, or a column of 0 and 1 for each tag; None if the files have none, or
+        with `labels=False`.
     kind : str
         "image", "series" or "table".
     names : sequence of str
@@ -77,7 +79,7 @@ class Data(Dataset):
     """
 
     X: Any
-    y: np.ndarray | None
+    y: Any
     names: Sequence[str]
     named_by: str
     reading: Reading
@@ -148,3 +150,9 @@ def listed_paths(paths: Sequence[str], *, most: int = 2) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def item_names(data: Data) -> tuple[str, ...]:
+    """Such as "cats/1.png", "row 12" and "hum.wav at 8000"."""
+    names = data.names if data.named_by == "file" else [f"{data.named_by} {name}" for name in data.names]
+    return tuple(names if data.starts is None else (f"{name} at {start}" for name, start in zip(names, data.starts)))

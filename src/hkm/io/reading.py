@@ -22,6 +22,7 @@ from hkm.io.series.sound import MAX_RATE
 from hkm.io.series.ts_format import read_ts
 from hkm.io.table.data import read_table_data
 from hkm.io.table.files import TABLE_SUFFIXES, TableOptions
+from hkm.io.tags import settled_tags
 from hkm.runtime.errors import InputError, check_choice, check_count, suggest
 
 PathLike = str | os.PathLike[str]
@@ -35,6 +36,7 @@ def read(
     like: Any = None,
     labels: bool = True,
     classify: bool | None = None,
+    tags: bool = False,
     id: str | None = None,
     root: PathLike | None = None,
     part: str | None = None,
@@ -69,6 +71,8 @@ def read(
         If False, every item is kept and `y` is None.
     classify : bool, optional
         Whether the labels are classes or regression targets. By default their values decide.
+    tags : bool, default=False
+        Whether an example has any number of tags: a `target` column for each, or one with cells such as "rust;dent".
     id : str, optional
         A column that names the rows, and is not learned from.
     root : str or PathLike, optional
@@ -123,9 +127,12 @@ def read(
     reading, classes = _earlier(like)
     if rate is not None and reading.rate not in (None, rate):
         raise InputError(f"The model works at {reading.rate:,} Hz, and sound is brought to that. Leave out --rate.")
+    if tags and classify is False:
+        raise InputError("--tags and --regress exclude each other. Leave out one.")
     said = {
         "kind": None if kind == "auto" else check_choice("kind", kind, ("auto", *READERS)),
         "classify": classify,
+        "tags": () if tags and reading.tags is None else None,
         "nodata": None if nodata is None else float(nodata),
         "channels_first": channels_first,
         "rate": None if rate is None else check_count("rate", rate, most=MAX_RATE),
@@ -151,8 +158,10 @@ def read(
         )
     data = _read(paths, request)
     if data.y is not None:
-        data = replace(data, y=settled_labels(data.y, request))
+        data = replace(data, y=(settled_labels if request.reading.tags is None else settled_tags)(data.y, request))
     data = reader_for(request.reading.kind).finish(data, request)
+    if data.y is not None and request.reading.tags:
+        data = replace(data, y=pd.DataFrame(data.y, columns=request.reading.tags if classes is None else classes))
     if isinstance(data.X, LazyImages):
         data.X.reading = request.reading
     if _moves_channels(like):
@@ -184,7 +193,8 @@ def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
     if like is None or isinstance(like, Reading):
         return like or Reading(), None
     if isinstance(like, Data):
-        return like.reading, np.unique(like.y) if like.reading.classify and like.y is not None else None
+        has_classes = like.reading.classify and like.reading.tags is None and like.y is not None
+        return like.reading, np.unique(like.y) if has_classes else None
     if not hasattr(like, "get_params"):
         raise InputError(f"like must be a fitted model or a result of hkm.read; got {like!r:.80}.")
     classes = getattr(like, "classes_", None)
@@ -193,7 +203,8 @@ def _earlier(like: Any) -> tuple[Reading, np.ndarray | None]:
         classify=classes is not None if hasattr(like, "predict") else None,
         channels_first=getattr(like, "channels_first", None) or None,
     )
-    return getattr(like, "reading_", own), classes
+    tags = tuple(map(str, like.classes_)) if getattr(like, "tagged", False) else None
+    return replace(getattr(like, "reading_", own), tags=tags), classes
 
 
 def _moves_channels(like: Any) -> bool:

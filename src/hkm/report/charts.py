@@ -11,8 +11,10 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 BLUE, GREY = "#2563eb", "#94a3b8"
+PALETTE = (BLUE, "#dc2626", "#059669", "#d97706", "#7c3aed", "#0891b2")
 
 _SHOWN_POINTS = 1500
 _STYLE: Any = {
@@ -59,6 +61,32 @@ def reliability_chart(axes: Axes, counts: np.ndarray, stated: np.ndarray, found:
     axes.scatter(stated, found, 12 + 220 * np.sqrt(counts / counts.sum()), BLUE, alpha=0.8, linewidths=0, clip_on=False)
     axes.set(xlim=(0, 1.03), ylim=(0, 1.05), xlabel="Stated probability", ylabel="Share that was right")
     axes.set_yticks(np.linspace(0.2, 1, 5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+@_chart
+def roc_chart(axes: Axes, labels: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray | None) -> None:
+    """A curve for each label's truths and probabilities, in the colours of `PALETTE`."""
+    axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    for label, colour in zip(labels, PALETTE):
+        axes.plot(*roc_curve(*label, sample_weight=weights)[:2], color=colour, linewidth=1.8, clip_on=False)
+    _in_percent(axes, "False alarms", "Recall")
+
+
+@_chart
+def precision_recall_chart(axes: Axes, labels: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray | None) -> None:
+    for (truths, chances), colour in zip(labels, PALETTE):
+        precision, recall, _ = precision_recall_curve(truths, chances, sample_weight=weights)
+        axes.step(
+            recall, np.append(precision[:-1], precision[-2]), where="post", color=colour, linewidth=1.8, clip_on=False
+        )
+        axes.axhline(np.average(truths, weights=weights), linestyle="--", color=colour, alpha=0.4, linewidth=1)
+    _in_percent(axes, "Recall", "Precision")
+
+
+def _in_percent(axes: Axes, across: str, up: str) -> None:
+    axes.set(xlim=(0, 1), ylim=(0, 1.02), xlabel=across, ylabel=up)
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 

@@ -15,11 +15,11 @@ _TEMPLATE_SETS, _TEMPLATES = 4, 24
 _TRACE_POINTS = 240
 
 
-def thumbnail(preview: Preview | None) -> str | None:
-    """The data address of a small picture, for a preview that has one."""
+def thumbnail(preview: Preview | None, side: int) -> str | None:
+    """The data address of a picture of at most `side` pixels, for a preview that has one."""
     match preview:
         case Picture(pixels):
-            return _png(pixels)
+            return _png(pixels, side)
         case Trace(samples):
             return _trace(samples)
     return None
@@ -54,9 +54,9 @@ def _template(weights: np.ndarray) -> str:
     return _png((127.5 + 127 * shown / (np.abs(shown).max() or 1)).astype(np.uint8))
 
 
-def _png(pixels: np.ndarray) -> str:
+def _png(pixels: np.ndarray, side: int = _SIDE) -> str:
     image, file = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((_SIDE, _SIDE))
+    image.thumbnail((side, side))
     image.save(file, "png")
     return data_address("image/png", file.getvalue())
 

@@ -15,7 +15,7 @@ from hkm.runtime.source import Mapped, Source
 
 _SKETCH_SIDE = 16
 _WAVES = 8  # along each axis of a signature
-_PREVIEW_SIDE = 128  # at least, where the image has as many pixels
+_PREVIEW_SIDE = 256  # at least, where the image has as many pixels
 _OUTLIERS = 0.005  # the share of the darkest, and of the brightest, that a preview clips
 
 

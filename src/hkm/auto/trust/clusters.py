@@ -14,7 +14,7 @@ _SCREENED = 32  # examples whose neighbours are looked at before anything more i
 _MOST_JUDGED = 1500  # examples, which keeps the two solves well below the cost of a fit
 _LARGEST = 24  # examples in a cluster
 _GAP = 1.3  # the nearest example outside a cluster is this many times as far as the farthest one inside
-_COMMON = 0.3  # the share of examples that must lie in clusters
+_COMMON, _COMMON_SCREENED = 0.4, 0.25  # the share of examples that must lie in clusters, and of the screened few
 _LEAST_FALL, _SURE = 0.04, 3.0  # a fall in the score counts if it is this large, and this many standard errors
 
 
@@ -25,7 +25,7 @@ def cluster_fall(examples: Examples, training: Training) -> float | None:
     seeds = shuffle_rows(len(examples), 0)
     distances = _distances_from(examples, seeds[:_SCREENED])
     mates = _mates(distances, seeds[:_SCREENED], training, examples)
-    if mates.any(axis=1).mean() < _COMMON:
+    if mates.any(axis=1).mean() < _COMMON_SCREENED:
         return None
     if len(examples) > _MOST_JUDGED:  # whole clusters are drawn, since a sample of single examples would split them
         seeds = seeds[: int(_MOST_JUDGED / (1 + mates.sum(axis=1).mean()))]
@@ -33,6 +33,8 @@ def cluster_fall(examples: Examples, training: Training) -> float | None:
         examples = examples[np.union1d(seeds, np.flatnonzero(mates.any(axis=0)))]
     own = np.arange(len(examples))
     mates = _mates(examples.among(), own, training, examples)
+    if mates.any(axis=1).mean() < _COMMON:
+        return None
     mates &= mates.T
     alone = training.task(examples.rows)
     together = with_copies_grouped(alone, np.argmax(mates | np.eye(len(own), dtype=bool), axis=1))

@@ -150,7 +150,7 @@ class DiagnosedLabels(Diagnosed):
     @property
     def tagged(self) -> bool:
         """Whether an example has any number of tags, and not one class."""
-        return self.training_.task_type is Tags
+        return hasattr(self, "training_") and self.training_.task_type is Tags
 
     def cautions(self) -> list[str]:
         task, metrics, points = self._judged, self.validation_metrics_, self.operating_points_

@@ -113,6 +113,10 @@ def _split(
     if not (targets and request.labels):
         request.notes.extend(table.notes)
         return table.frame.drop(columns=list(targets)), None, np.arange(len(table.frame))
+    if request.reading.tags is not None:  # an empty cell may mean no tag, so every row is kept
+        request.notes.extend(table.notes)
+        cells = np.column_stack([table.as_written(name).fillna("") for name in targets])
+        return table.frame.drop(columns=list(targets)), cells, np.arange(len(table.frame))
     first = table.frame[targets[0]].dropna()
     if archive and first.dtype.kind == "f" and (first == first.round()).all():
         request.settle(classify=True)

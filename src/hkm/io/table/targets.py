@@ -53,7 +53,9 @@ def split_targets(table: Table, targets: Sequence[str], classify: bool | None = 
             )
         notes.append(assumed_task(values, classify, repr(names[0])))
     if classify and len(names) > 1:
-        raise InputError(f"Several targets can only be regressed. To classify, give one of {listed(names)}.")
+        raise InputError(
+            f"Several targets can only be regressed. To classify, give one of {listed(names)}; for tags, add --tags."
+        )
     if classify:
         y = _labels(first, table, rows)
         if alike := _alike(first):

@@ -23,6 +23,7 @@ AREA = Area(
             rate="The sample rate of sound",
             window="The length of a window, in samples",
             hop="The distance between windows, in samples",
+            tags=Field("The tags' names, if the labels are tags", default=None),
         ),
         Record(
             "TableFormat",
