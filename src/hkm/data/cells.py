@@ -17,7 +17,7 @@ _NUMBERS = {
         rf"(?P<sign>[-+(]?)(?:{_CURRENCY} ?)?(?P<minus>-?)"
         rf"(?P<digits>(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
         rf"(?:e[-+]?\d+)?|inf(?:inity)?)"
-        rf"(?P<unit> ?(?:%|{_CURRENCY})|(?: |(?=°|[a-z]{{2}}))(?:°|[^\W\d])[^\s\d]{{0,7}})?(?P<tail>[-)]?)",
+        rf"(?P<unit> ?(?:%|{_CURRENCY})|(?: |(?<![.,])(?=°|[a-z]{{2}}))(?:°|[^\W\d])[^\s\d]{{0,7}})?(?P<tail>[-)]?)",
         re.I,
     )
     for decimal, group in (".,", ",.")
