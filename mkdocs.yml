@@ -10,6 +10,7 @@ nav:
       - Series: series.md
       - Tables: tables.md
       - How far to trust a model: trust.md
+      - Decisions: decisions.md
       - The command line: cli.md
       - Serving a model: serving.md
       - Past one laptop: scale.md

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from hkm.auto.kinds import KINDS
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 SOURCES = sorted((ROOT / "src").rglob("*.py"))
@@ -21,6 +23,7 @@ def test_examples_run(name, tmp_path, monkeypatch):
     for extra in re.findall(r"\b(torch|transformers|distributed|zarr)\b", code):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(KINDS, "word", None)  # so that the toy kind is gone afterwards
     exec(compile(code, name, "exec"), {"__name__": "__main__"})
 
 

@@ -10,6 +10,7 @@ import pickle
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -163,6 +164,10 @@ def later_models():
 
     yield "ridge_centers", *on(rows, np.sin(rows[:, 0]), hkm.KernelRidgeRegressor(centers=8))
     yield "table_logistic", *on(rows, rows[:, 0] * rows[:, 1] > 0, hkm.HKMClassifier(effort="low"))
+    automatic = partial(hkm.HKMClassifier, effort="low")
+    yield "table_recall", *on(rows, rows[:, 0] + rows[:, 1] ** 2 > 1, automatic(recall={True: 0.9}))
+    yield "table_tags", *on(rows, rows[:, :3] > 0, automatic(recall={1: 0.9}))
+    yield "table_ordered", *on(rows, np.exp(rows[:, 0]), hkm.HKMRegressor(effort="low"), order=np.arange(40))
     standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
     block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))

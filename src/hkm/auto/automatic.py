@@ -126,7 +126,7 @@ class Automatic(TransformerMixin, Diagnosed):
     def _remember_inputs(self, X: Any) -> None:
         """The names of the training files or columns, and how the files were read, so that later ones are alike."""
         for name in ("n_features_in_", "feature_names_in_", "reading_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         self.example_names_ = tuple(X.names) if isinstance(X, LazyImages) and self.keep_examples else None
         if isinstance(X, LazyImages) and X.reading is not None:
             self.reading_ = replace(X.reading, classify=is_classifier(self))

@@ -15,7 +15,8 @@ def wanted_recall(given: Sequence[str] | None, classes: Sequence[Any] | None) ->
         return None
     if classes is None:
         raise InputError("--recall sets a threshold for a class, but this is a regression.")
-    names, wanted = [str(each) for each in classes], {}
+    names = [str(each) for each in classes]
+    wanted: dict[Any, float] = {}
     for text in given:
         name, _, number = (part.strip() for part in text.rpartition("="))
         try:

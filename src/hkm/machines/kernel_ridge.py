@@ -42,7 +42,7 @@ _ASYMMETRY = 1e-3  # of its largest entry, far more than rounding leaves
 
 
 class _KernelRidge(BaseEstimator):
-    _task: Callable[..., Task]
+    _task: Callable[..., Any]
     _calibrate: Callable[[Task, LeftOut], None]
 
     def __init__(

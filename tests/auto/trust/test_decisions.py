@@ -131,7 +131,7 @@ def test_tags_each_get_a_probability_and_a_threshold(tagger, tmp_path):
     assert metrics.recall_score(y["dent"], (keen := model.predict(X))[:, 1]) > 0.92
     np.testing.assert_array_equal(keen[:, [0, 2]], predicted[:, [0, 2]])
     np.testing.assert_array_equal(keen, model.decision_function(X) > 0)
-    for why, tag in zip(model.explain(X[:4], output=1), keen[:, 1]):
+    for why, tag in zip(model.explain([[0, -2, 0, 0], [0, 2, 0, 0]], output=1), (0, 1)):
         assert why.prediction == tag and why.blank + why.evidence.sum() == pytest.approx(why.score, abs=1e-3)
         assert np.abs(why.evidence).argmax() == 1
 

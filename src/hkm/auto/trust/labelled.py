@@ -24,7 +24,7 @@ class DiagnosedLabels(Diagnosed):
 
     recall: Mapping[Any, float] | None
     classes_: np.ndarray
-    temperature_: float | np.ndarray
+    temperature_: Any  # a number, or one for each tag
     offsets_: float | np.ndarray
     recalls_: np.ndarray | None
     thresholds_: np.ndarray | None

@@ -59,7 +59,7 @@ def thresholds_for(task: Labelling, chances: np.ndarray, wanted: np.ndarray) -> 
     Classes compete for the same rows, so each threshold is lowered in turn until none has to be. If that never ends,
     the recalls cannot all be had, and each threshold is that which would serve its class alone.
     """
-    labels = np.flatnonzero(~np.isnan(wanted) & task.targets.any(axis=0))
+    labels = np.flatnonzero(~np.isnan(wanted) & task.targets.any(axis=0)).tolist()
 
     def lowered(thresholds: np.ndarray) -> np.ndarray:
         found = np.full(len(wanted), np.nan)
@@ -99,7 +99,7 @@ def operating_points(
             examples=count,
             recall=found / count,
             recall_interval=(float(low), max(float(high), found / count)),
-            false_alarms=float(np.sum(raised & ~present) / max(np.sum(~present), 1)),
+            false_alarms=int(np.sum(raised & ~present)) / max(len(task) - count, 1),
             precision=found / max(int(raised.sum()), 1),
         )
     return points
