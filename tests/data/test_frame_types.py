@@ -49,6 +49,11 @@ def test_categories_stay_labels_as_they_are():
     assert fitted(pd.Categorical(["1", "NA", "2", None, "1"])).columns[0].levels == ("1", "", "2", "NA")
 
 
+def test_whole_numbers_that_floats_would_merge_are_labels():
+    assert fitted([10**18 + 1, 10**18 + 2]).columns[0].levels == ("1000000000000000001", "1000000000000000002")
+    assert not isinstance(fitted(DAYS.as_unit("ns").asi8).columns[0], LabelColumn)
+
+
 def test_a_later_batch_is_read_as_training_settled():
     np.testing.assert_array_equal(encoded(["1.250"], like=german(VALUES)), encoded([1250], like=VALUES))
     for pattern, day in (("%d/%m/%Y", "2023-02-01"), ("%m/%d/%Y", "2023-01-02")):

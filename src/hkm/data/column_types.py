@@ -22,6 +22,7 @@ from hkm.data import cells as spelled
 from hkm.data.names import tidy
 from hkm.runtime.errors import InputError
 
+EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 _CODE = re.compile(r"0\d+|\d{16,}")  # leading zeros, or more digits than a float holds
 _GUARDED = re.compile(r'^="([^"]*)"$')  # how exports keep a spreadsheet from reading 007 as 7
 _GROUPED_BY_POINTS = re.compile(r"[^.]*(\.\d{3}(?!\d)[^.]*)*")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hkm.data.column_types import FEW_STRAYS, STRAY_SHARE, Column, as_label, distinct_cells, vectors
+from hkm.data.column_types import EXACT_INTEGERS, FEW_STRAYS, STRAY_SHARE, Column, as_label, distinct_cells, vectors
 from hkm.data.columns import Columns
 from hkm.data.conventions import day_comes_first, decimal_mark, is_plain, shown_marks, unsettled_mark
 from hkm.runtime.codec import stored
@@ -100,7 +100,15 @@ def labels(cells: pd.Series, *, tidied: bool) -> tuple[np.ndarray, list[str]]:
 def _kind_by_type(cells: pd.Series) -> str | None:
     if isinstance(cells.dtype, pd.CategoricalDtype):
         return "category"
+    if cells.dtype.kind in "iu" and _too_long_for_floats(cells):
+        return "category"
     return "vector" if vectors(cells) is not None else _NATIVE_KINDS.get(cells.dtype.kind)
+
+
+def _too_long_for_floats(cells: pd.Series) -> bool:
+    """Whether whole numbers differ mostly in digits that a float drops, as long codes do."""
+    values = cells.to_numpy(np.float64, na_value=0.0)
+    return np.abs(values).max() >= EXACT_INTEGERS and 2 * len(np.unique(values[cells.notna()])) <= cells.nunique()
 
 
 def _kind_by_cells(column: Column) -> str:

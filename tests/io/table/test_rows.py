@@ -25,6 +25,7 @@ def read(tmp_path):
 def test_a_last_row_named_total_is_data_unless_it_adds_up(read, last, kept):
     later = read(f"plan,seats,fee\nsolo,1,10\nteam,4,30\n{last}\n", like=read(SHOP, "y"), labels=False)
     assert later.X["plan"].tolist() == ["solo", "team", last.split(",")[0]][: 2 + kept]
+    assert later.notes[0].startswith("Took line 4 as data" if kept else "Skipped the totals")
 
 
 def test_where_total_is_a_known_label_even_a_row_that_adds_up_is_data(read):

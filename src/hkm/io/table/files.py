@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hkm.data.column_types import Column, vectors
+from hkm.data.column_types import EXACT_INTEGERS, Column, vectors
 from hkm.data.conventions import day_comes_first, decimal_mark, is_plain, shown_marks
-from hkm.data.names import find_columns, listed, match_names, name_key, tidy
-from hkm.io.table.header import TOTAL, Body, distinct_names, find_body
+from hkm.data.names import find_columns, listed, match_names, tidy
+from hkm.io.table.body import Body, distinct_names, find_body
+from hkm.io.table.decoration import says_total
 from hkm.io.table.parquet import parquet_frame
 from hkm.io.table.rows import text_rows
 from hkm.io.table.workbooks import UNCOMPUTED, TypedCell, sheet_rows
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
 
-_EXACT_INTEGERS = 2.0**53  # a float holds every whole number below this
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm")
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat", *_PARQUET, *_WORKBOOKS)
@@ -147,7 +147,7 @@ def read_table(
         units={column.name: unit for column in numeric if (unit := column.unit(earlier_units.get(column.name)))},
         marks=marks,
         separator=separator,
-        total_is_label=any(TOTAL.fullmatch(name_key(word)) for word in words),
+        total_is_label=any(map(says_total, words)),
     )
     return Table(pd.DataFrame(values), how, tuple(notes), path, cells)
 
@@ -190,7 +190,7 @@ def _typed(cells: np.ndarray | pd.Series) -> tuple[str | None, Any]:
         return "date", cells.to_numpy("datetime64[us]")
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
-        return "number", cells if cells.dtype.kind != "f" and np.any(np.abs(values) >= _EXACT_INTEGERS) else values
+        return "number", cells if cells.dtype.kind != "f" and np.any(np.abs(values) >= EXACT_INTEGERS) else values
     return ("vector", cells) if vectors(cells) is not None else (None, None)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hkm.data.cells import is_number, plain_numbers
-from hkm.data.column_types import as_label
+from hkm.data.column_types import EXACT_INTEGERS, as_label
 from hkm.data.names import listed, name_key
 from hkm.data.targets import assumed_task, holds_classes
 from hkm.io.table.files import Table
@@ -84,7 +84,7 @@ def _labels(column: pd.Series, table: Table, rows: np.ndarray) -> np.ndarray:
         return np.array([as_label(cell) for cell in column.tolist()], object)
     if column.dtype.kind != "f":
         return column.astype(str).to_numpy(object)
-    if np.all((column == column.round()) & (column.abs() < 2**53)):
+    if np.all((column == column.round()) & (column.abs() < EXACT_INTEGERS)):
         return column.to_numpy(np.int64)
     name = str(column.name)
     written = [cell.replace(table.format.marks.get(name, "."), ".") for cell in table.as_written(name).iloc[rows]]
