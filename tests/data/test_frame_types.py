@@ -34,6 +34,8 @@ def german(values):
         ([f"${value:,.2f}" for value in VALUES], VALUES),
         ([f"{value} kg" for value in VALUES[1:]] + ["unknown"], [*VALUES[1:], np.nan]),
         (german(VALUES), VALUES),
+        ([str(value).encode() for value in VALUES], VALUES),
+        (DAYS.strftime("%Y-%m-%d 00:00:00 UTC+02:00"), DAYS),
         (DAYS.strftime("%d/%m/%Y"), DAYS),
         (DAYS.strftime("%b %d, %Y"), DAYS),
         (["TRUE", "false", "NA"] * 9, [1, 0, np.nan] * 9),

@@ -9,7 +9,7 @@ import pandas as pd
 
 # Among words, "None", "-" and "Na" may be labels. Among numbers and dates they can only be gaps.
 MISSING_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"})
-_GAP = re.compile(r"|n[./]?a\.?|-?nan|nat|null|none|nil|missing|unknown|<na>|\\n|[-–—?.]+|#(n/a|[a-z/0]+[!?])", re.I)
+_GAP = re.compile(r"|n[./]?a\.?|[-+]?nan|nat|null|none|nil|missing|unknown|<na>|\\n|[-–—?.]+|#(n/a|[a-z/0]+[!?])", re.I)
 
 _CURRENCY = "[$€£¥₹]"
 _NUMBERS = {
@@ -24,7 +24,7 @@ _NUMBERS = {
 }
 _NOT_PLAIN = re.compile(r"[^-+.\deE\n]", re.ASCII)
 
-_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|[-+]\d\d(?::?\d\d)?))?"
+_CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?(?:z|utc|gmt|(?:utc|gmt)?[-+]\d\d(?::?\d\d)?))?"
 _TIME = rf"(?P<time>(?:t|,? ){_CLOCK})?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR_LAST = re.compile(rf"(?!\d\.\d+\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d){_TIME}", re.I)
@@ -103,7 +103,7 @@ def dates(cells: Sequence[str], day_first: bool) -> np.ndarray:
             cell = f"1970-01-01 {cell}"
         elif not _PLAIN_DATE.fullmatch(cell):
             return ""
-        return re.sub(r"(?i)(:\d\d[.,\d]*(?: ?[ap]m)?) ?(z|utc|gmt|[-+][\d:]+)$", r"\1", cell).strip()
+        return re.sub(r"(?i)(:\d\d[.,\d]*(?: ?[ap]m)?) ?(z|utc|gmt|(utc|gmt)?[-+][\d:]+)$", r"\1", cell).strip()
 
     if not cells:
         return np.empty(0, "datetime64[us]")

@@ -9,6 +9,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
@@ -55,7 +56,9 @@ class Column:
         self._typed: dict[int, tuple[str, Any]] = {}
         if set(map(type, distinct)) - {str}:
             self._typed = {place: (kind, cell) for place, cell in enumerate(distinct) if (kind := _kind_of_cell(cell))}
-            distinct = [as_label(cell) for cell in distinct]
+            distinct = [
+                cell.decode(errors="replace") if isinstance(cell, bytes) else as_label(cell) for cell in distinct
+            ]
         self.spellings: list[str] = [*distinct, ""]  # the code -1 is a gap
         if re.search(r'[^!-~]|="', "".join(self.spellings)):
             bare = (_GUARDED.sub(r"\1", cell) for cell in self.spellings)
@@ -184,7 +187,8 @@ class Column:
         values[self._is_text] = from_text
         for place, (kind, cell) in self._typed.items():
             if kind in typed:
-                values[place] = typed[kind](cell)
+                with suppress(ValueError, OverflowError):  # beyond what NumPy's times hold, so it stays unread
+                    values[place] = typed[kind](cell)
         return values[self.codes]
 
 
@@ -224,6 +228,8 @@ def vectors(cells: pd.Series | np.ndarray) -> np.ndarray | None:
 
 def _kind_of_cell(cell: object) -> str | None:
     """None for text, and for whatever else can only be a label."""
+    if isinstance(cell, float):
+        return "number"
     if isinstance(cell, str | bool | np.bool_) or (isinstance(cell, int) and abs(cell) > sys.float_info.max):
         return None
     if isinstance(cell, datetime.timedelta | np.timedelta64):
