@@ -44,8 +44,8 @@ def answers(model, X):
 
 
 def inputs(stored, folder=FOLDER):
-    """Arrays stand for themselves, and text for a file or a folder."""
-    if stored.dtype.kind != "U":
+    """Arrays stand for themselves, and a single text for a file or a folder."""
+    if stored.dtype.kind != "U" or stored.ndim:
         return lambda model: stored
     return lambda model: hkm.read(folder / str(stored), like=model, labels=False).X
 
@@ -168,6 +168,8 @@ def later_models():
     yield "table_recall", *on(rows, rows[:, 0] + rows[:, 1] ** 2 > 1, automatic(recall={True: 0.9}))
     yield "table_tags", *on(rows, rows[:, :3] > 0, automatic(recall={1: 0.9}))
     yield "table_ordered", *on(rows, np.exp(rows[:, 0]), hkm.HKMRegressor(effort="low"), order=np.arange(40))
+    spelled = np.array([[f"{a:.2f} kg".replace(".", ","), "NA" if b > 0 else "tea"] for a, b in rows[:, :2]])
+    yield "table_text", *on(spelled, np.sin(rows[:, 0]), hkm.HKMRegressor(effort="low"))
     standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
     block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
