@@ -218,7 +218,7 @@ def vectors(cells: pd.Series | np.ndarray) -> np.ndarray | None:
         arrays = [np.ma.asarray(cell) for cell in lists]
         if any(array.ndim != 1 or not array.size or array.dtype.kind not in "biufO" for array in arrays):
             return None
-        known = np.stack([array.astype(np.float64).filled(np.nan) for array in arrays])
+        known = np.stack([np.ma.filled(array.astype(np.float64), np.nan) for array in arrays])
     except (TypeError, ValueError, OverflowError):  # of unequal lengths, or not numbers
         return None
     values = np.full((len(cells), known.shape[1]), np.nan)

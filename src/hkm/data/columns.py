@@ -67,7 +67,7 @@ def _unmasked(X: Any) -> Any:
         return [np.ma.asarray(row).tolist() for row in X]
     if not np.ma.isMaskedArray(X):
         return X
-    return X.astype(np.float64 if X.dtype.kind in "biuf" else object).filled(np.nan)
+    return np.ma.filled(X.astype(np.float64 if X.dtype.kind in "biuf" else object), np.nan)
 
 
 def _as_array(X: Any) -> np.ndarray:
