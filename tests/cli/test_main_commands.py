@@ -167,7 +167,7 @@ def test_a_table_keeps_its_rows_ids_and_targets(table, tmp_path):
     figures = json.loads(run("evaluate", model, tmp_path / "a.csv", "--json").stdout)
     assert figures["r2"] == pytest.approx(metrics.r2_score(y, estimates)) and figures["r2"] > 0.95
     assert figures["rmse"] == pytest.approx(metrics.root_mean_squared_error(y, estimates), abs=1e-5)
-    assert "predicts amounts" in refusal("predict", model, tmp_path / "a.csv", "--proba")
+    assert "is a regression" in refusal("predict", model, tmp_path / "a.csv", "--proba")
 
 
 def test_plain_estimators_saved_in_python_work_too(table, images, tmp_path):
