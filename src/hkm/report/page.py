@@ -139,9 +139,11 @@ def _curve(model: Any) -> dict[str, Any] | None:
     counts, scores = model.learning_curve()
     if len(counts) < 2:
         return None
+    low, high = np.add(model.validation_interval_, scores[-1] - model.validation_score_)
     return {
-        "chart": charts.curve_chart(counts, scores, model.validation_interval_, hasattr(model, "classes_")),
+        "chart": charts.curve_chart(counts, scores, (low, high), hasattr(model, "classes_")),
         "from": counts[-2],
+        "to": counts[-1],
         "gain": scores[-1] - scores[-2],
         "doublings": np.log2(counts[-1] / counts[-2]),
     }

@@ -81,6 +81,7 @@ def test_a_threshold_gives_its_recall_on_new_data_and_everything_follows_it(lend
     np.testing.assert_array_equal(predicted == "good", model.decision_function(X) > 0)
     assert model.predict_set(X, 0.5)[np.arange(len(X)), 1 * (predicted == "good")].all()
     assert [each.prediction for each in model.explain(X[:20], evidence=False)] == predicted[:20].tolist()
+    np.testing.assert_allclose(model.learning_curve(), lender.learning_curve())
     hkm.save(model, tmp_path / "m.hkm")
     np.testing.assert_array_equal(hkm.load(tmp_path / "m.hkm").predict(X), predicted)
     np.testing.assert_array_equal(model.set_recall(None).predict(X), lender.predict(X))

@@ -30,7 +30,7 @@ def learning_curve(examples: Examples, training: Training, score: float) -> tupl
     shares = [share for share in _SHARES if share * len(task) >= _LEAST and share * (units.max() + 1) >= 2]
     points = [np.mean(list(map_tiles(judge, [(share, seed) for seed in range(6)])), axis=0) for share in shares]
     counts, scores = np.array([*points, judge((1, 0))]).T
-    if len(examples) < len(training.counted):
+    if len(examples) < len(training.counted) and training.stretches is None:
         return np.append(counts, len(training.counted)), np.append(scores, score)
     return counts, scores - (scores[-1] - score)  # whatever flatters the last point flatters the others too
 

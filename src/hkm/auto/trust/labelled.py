@@ -214,6 +214,13 @@ class DiagnosedLabels(Diagnosed):
         return self._calibration.scores(special.logit(np.nan_to_num(thresholds, nan=0.5)))
 
     @property
+    def _usual_score(self) -> float:
+        """The estimate for predicting whatever is likeliest."""
+        task, chances = self._judged, self.validation_predictions_.values
+        gains = 1.0 * task.hits(task.choose(chances)) - task.hits(task.choose(chances, self.thresholds_))
+        return self.validation_score_ + float(np.average(gains, weights=task.weights))
+
+    @property
     def _wanted(self) -> dict[Any, float]:
         shares = [] if self.recalls_ is None else self.recalls_.tolist()
         return {label: share for label, share in zip(self.classes_.tolist(), shares) if not np.isnan(share)}

@@ -190,10 +190,14 @@ class Diagnosed:
         return self.model_.copies(self._inputs(X), None if other is None else self._inputs(other))
 
     def learning_curve(self) -> tuple[np.ndarray, np.ndarray]:
-        """Counts of examples, and the left-out score with each."""
+        """Counts of examples, and the left-out score with each. No threshold plays a part."""
         self._need_examples("The learning curve")
         assert self._examples is not None
-        return learning_curve(self._examples, self.training_, self.validation_score_)
+        return learning_curve(self._examples, self.training_, self._usual_score)
+
+    @property
+    def _usual_score(self) -> float:
+        return self.validation_score_
 
     def _need_examples(self, what: str) -> None:
         if self._examples is None:
