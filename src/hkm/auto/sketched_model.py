@@ -13,6 +13,7 @@ from hkm.auto.trust.duplicates import CANDIDATES, Copies, Likeness, normalised
 from hkm.machines.copies import with_copies_grouped
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
+from hkm.runtime.sampling import shuffle_rows
 from hkm.runtime.source import Source
 from hkm.runtime.tiles import map_tiles, spans
 
@@ -74,7 +75,7 @@ def _regrouped(model: SketchedModel, X: Any, task: Task) -> Task | None:
     head, likeness = model.head, model.likeness
     assert head.examples is not None and head.rows is not None
     task = replace(task, groups=head.groups)
-    units, places = task.units, np.random.default_rng(0).permutation(len(head.rows))[:_SCREENED]
+    units, places = task.units, shuffle_rows(len(head.rows), most=_SCREENED)
     with blas_threads():
         distances = head.squared_distances(head.scaler.from_bytes(head.examples[places], slice(None)))
     distances[units[head.rows[places], None] == units[head.rows]] = np.inf

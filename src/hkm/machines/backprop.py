@@ -1,13 +1,12 @@
-"""Networks of dense layers, trained by backpropagation."""
+"""Training a network of dense layers by backpropagation: what its regressor and classifier share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from math import ceil
 from numbers import Integral
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -17,9 +16,7 @@ from hkm.machines.backprop_pass import IDENTITY, RELU, SIGMOID, TANH, Descent, P
 from hkm.machines.backprop_training import SCHEDULES, Examples, Schedule, train
 from hkm.machines.copies import with_repeats_grouped
 from hkm.machines.regression import Regression
-from hkm.machines.supervised import Classifier, Regressor
 from hkm.machines.task import Task
-from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.on_disk import in_parts, read_whole
 from hkm.runtime.sampling import RandomState, generator, seed_of
@@ -35,10 +32,9 @@ _WANTED_STEPS = 1000  # a small set gets more epochs, until it has taken about t
 _MOST_EPOCHS = 200  # as in scikit-learn, for a set of only a few batches
 _WIDEST = 1 << 16  # two such layers would hold 17 GB of weights, so more is a mistake
 _TILE_ROWS = 512  # so that a few thousand rows already keep several threads busy
-_LEAST_OUTPUT = 1e-300  # a sigmoid can round to zero, which has no logarithm
 
 
-class _Backprop(BaseEstimator):
+class BaseBackprop(BaseEstimator):
     def __init__(
         self,
         *,
@@ -142,206 +138,6 @@ class _Backprop(BaseEstimator):
 
         size = rows_per_tile(8 * max(rows.shape[1], *widths), most=_TILE_ROWS)
         return stack_tiles(work, (len(rows), widths[-1]), size, dtype=np.float64)
-
-
-@stored
-class BackpropClassifier(_Backprop, Classifier):
-    """A multilayer perceptron with an output for each class, trained by backpropagation.
-
-    Parameters
-    ----------
-    hidden : int or sequence of int, default=(100,)
-        The width of each hidden layer.
-    activation : {"relu", "tanh", "sigmoid"}, default="relu"
-        That of the hidden layers.
-    loss : {"cross_entropy", "squared"}, default="cross_entropy"
-        On the softmax of the outputs, or on sigmoid outputs.
-    optimizer : {"adam", "momentum", "sgd"}, default="adam"
-        The rule for a step.
-    learning_rate : float or "auto", default="auto"
-        "auto" is 0.01 for "adam", 0.03 for "momentum" and 0.1 for "sgd".
-    schedule : {"cosine", "constant", "inverse"}, default="cosine"
-        How the rate changes: a short warm-up and a cosine down to zero, not at all, or as 1 / epoch.
-    momentum : float, default=0.9
-        The decay of the running gradient, below 1. "sgd" ignores it.
-    weight_decay : float or "auto", default="auto"
-        Each step shrinks the weights by rate * weight_decay. "auto" is 0.03 for "adam", and otherwise 0.
-    epochs : int or "auto", default="auto"
-        Passes over the data. "auto" is from 24 to 200, more for fewer rows.
-    batch_size : int, default=128
-        The most rows in a step.
-    early_stopping : bool, default=False
-        Whether to hold out some rows, and keep the weights of the epoch that suited them best.
-    validation_fraction : float, default=0.1
-        The share of rows that early stopping holds out.
-    patience : int, default=10
-        Early stopping ends after this many epochs without a lower loss on them.
-    class_weight : "balanced" or dict, default=None
-        A weight for each class, which multiplies those of its rows.
-    random_state : int, RandomState or None, default=0
-        Seeds the first weights, the batches and the hold-out.
-
-    Attributes
-    ----------
-    network_ : Network
-        The trained layers, which take inputs in their own units.
-    loss_curve_ : list of float
-        The mean training loss in each epoch.
-    validation_curve_ : list of float or None
-        The loss on the hold-out after each epoch; None without early stopping.
-    n_iter_ : int
-        The epochs run.
-    classes_ : ndarray of shape (n_classes,)
-        The sorted labels, one for each output.
-
-    Examples
-    --------
-    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-    >>> BackpropClassifier().fit(X, y).predict(X).tolist()
-    [0, 1, 1, 0]
-    """
-
-    temperature_ = 1.0
-
-    def __init__(
-        self,
-        *,
-        hidden: int | Iterable[int] = (100,),
-        activation: str = "relu",
-        loss: str = "cross_entropy",
-        optimizer: str = "adam",
-        learning_rate: float | str = "auto",
-        schedule: str = "cosine",
-        momentum: float = 0.9,
-        weight_decay: float | str = "auto",
-        epochs: int | str = "auto",
-        batch_size: int = 128,
-        early_stopping: bool = False,
-        validation_fraction: float = 0.1,
-        patience: int = 10,
-        class_weight: str | Mapping[Any, float] | None = None,
-        random_state: RandomState = 0,
-    ) -> None:
-        super().__init__(
-            hidden=hidden,
-            activation=activation,
-            optimizer=optimizer,
-            learning_rate=learning_rate,
-            schedule=schedule,
-            momentum=momentum,
-            weight_decay=weight_decay,
-            epochs=epochs,
-            batch_size=batch_size,
-            early_stopping=early_stopping,
-            validation_fraction=validation_fraction,
-            patience=patience,
-            random_state=random_state,
-        )
-        self.loss = loss
-        self.class_weight = class_weight
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train from fresh weights.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Finite numbers in any units: the columns are standardised.
-        y : array-like of shape (n_samples,)
-            Class labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row in the loss.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        X = self._rows(X, reset=True)
-        entropy = check_choice("loss", self.loss, ("cross_entropy", "squared")) == "cross_entropy"
-        self._train(X, self._task(y, len(X), sample_weight), last=IDENTITY if entropy else SIGMOID, entropy=entropy)
-        return self
-
-    def _scores(self, X: ArrayLike) -> np.ndarray:
-        outputs = self._outputs(X)
-        logs = outputs if isinstance(self.network_[-1], Dense) else np.log(np.maximum(outputs, _LEAST_OUTPUT))
-        return special.log_softmax(logs, axis=1)
-
-
-@stored
-class BackpropRegressor(_Backprop, Regressor):
-    """A multilayer perceptron with a linear output for each target, trained by backpropagation on the squared loss.
-
-    Parameters
-    ----------
-    hidden : int or sequence of int, default=(100,)
-        The width of each hidden layer.
-    activation : {"relu", "tanh", "sigmoid"}, default="relu"
-        That of the hidden layers.
-    optimizer : {"adam", "momentum", "sgd"}, default="adam"
-        The rule for a step.
-    learning_rate : float or "auto", default="auto"
-        "auto" is 0.01 for "adam", 0.03 for "momentum" and 0.1 for "sgd".
-    schedule : {"cosine", "constant", "inverse"}, default="cosine"
-        How the rate changes: a short warm-up and a cosine down to zero, not at all, or as 1 / epoch.
-    momentum : float, default=0.9
-        The decay of the running gradient, below 1. "sgd" ignores it.
-    weight_decay : float or "auto", default="auto"
-        Each step shrinks the weights by rate * weight_decay. "auto" is 0.03 for "adam", and otherwise 0.
-    epochs : int or "auto", default="auto"
-        Passes over the data. "auto" is from 24 to 200, more for fewer rows.
-    batch_size : int, default=128
-        The most rows in a step.
-    early_stopping : bool, default=False
-        Whether to hold out some rows, and keep the weights of the epoch that suited them best.
-    validation_fraction : float, default=0.1
-        The share of rows that early stopping holds out.
-    patience : int, default=10
-        Early stopping ends after this many epochs without a lower loss on them.
-    random_state : int, RandomState or None, default=0
-        Seeds the first weights, the batches and the hold-out.
-
-    Attributes
-    ----------
-    network_ : Network
-        The trained layers, which take inputs in their own units.
-    loss_curve_ : list of float
-        The mean training loss in each epoch.
-    validation_curve_ : list of float or None
-        The loss on the hold-out after each epoch; None without early stopping.
-    n_iter_ : int
-        The epochs run.
-
-    Examples
-    --------
-    >>> X = np.linspace(-1, 1, 50)[:, None]
-    >>> BackpropRegressor().fit(X, X[:, 0] ** 2).score(X, X[:, 0] ** 2) > 0.99
-    True
-    """
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Train from fresh weights.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Finite numbers in any units: the columns are standardised.
-        y : array-like of shape (n_samples,) or (n_samples, n_targets)
-            Numeric targets in any units: they are standardised too.
-        sample_weight : array-like of shape (n_samples,), default=None
-            The weight of each row in the loss.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        X = self._rows(X, reset=True)
-        self._train(X, self._task(y, len(X), sample_weight))
-        return self
-
-    def _scores(self, X: ArrayLike) -> np.ndarray:
-        return self._outputs(X)
 
 
 def _as_network(

@@ -24,6 +24,7 @@ from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import current
+from hkm.runtime.sampling import shuffle_rows
 from hkm.runtime.tiles import rows_per_tile, spans
 
 _SPARE = 1.1  # a factor is held if the budget has this many times its size, as in the fit
@@ -81,7 +82,7 @@ class ExactPosterior:
 
         A variance is a small difference of large terms, so float64 is preferred wherever its factor fits.
         """
-        order = np.random.default_rng(0).permutation(len(self.inputs))  # the preconditioner wants a random one
+        order = shuffle_rows(len(self.inputs))  # the preconditioner wants a random one
         ridge, solve = self.ridge[order], None
         for dtype in dict.fromkeys((np.dtype(np.float64), self.inputs.dtype)):
             inputs = self.kernel.prepare(self.inputs[order].astype(dtype))

@@ -9,7 +9,7 @@ from hkm.layers import Concat, Dense, Flatten, PatchNorm, Pool, Ramps, Root, Smo
 from hkm.layers.base import Layer, Shape, chain_shape
 
 SCALES = (2, 4)  # factors by which coarse blocks shrink the image
-LARGE_PATCH = 7
+LARGE_PATCH = 7  # pixels a side; anything larger is seen by the coarse blocks, at less cost
 FEW_BANDS = 4  # grey or colour; with more, a 3 x 3 patch already holds many numbers
 
 
@@ -28,6 +28,7 @@ _CONTRARY_THRESHOLD = 1.75  # only the best matches pass, so the block adds some
 _INNER_THRESHOLD = 0.5  # low, so that a second layer has a dense input
 
 # The second layer's input, under global pooling and under a grid: its cells a side, and its `whiten`.
+# A grid needs finer cells, since each of its own must hold some of them.
 _GLOBAL_CELLS, _GLOBAL_WHITEN = 4, 0.1
 _GRID_CELLS, _GRID_WHITEN = 8, 1.0
 

@@ -27,6 +27,7 @@ from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import current
+from hkm.runtime.sampling import generator
 from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import stack_tiles
 
@@ -79,7 +80,7 @@ class ImageModel(ImageViews):
 
 
 def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
-    images, effort, rng = Images(X), _EFFORTS[settings.effort], np.random.default_rng(settings.seed)
+    images, effort, rng = Images(X), _EFFORTS[settings.effort], generator(settings.seed)
     gammas = GAMMAS if effort.depth else (0.2,)
     if settings.like is not None:
         chosen = Design(settings.like.intake, settings.like.network, settings.like.choices, {})

@@ -23,7 +23,7 @@ from hkm.runtime.tiles import map_tiles
 Option = TypeVar("Option")
 Size = tuple[int, int]
 
-GRIDS = (1, 2, 3, 4, 6)
+GRIDS = (1, 2, 3, 4, 6)  # cells a side; the columns grow as the square, so a finer grid would leave few templates
 SYMMETRIES = (None, "flip", "flips", "c4", "d4")
 
 # A coarse grid gains more than a fine one from the many templates of the final network, so the coarsest is taken

@@ -25,6 +25,7 @@ from hkm.machines.task import Task
 from hkm.runtime.codec import stored
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import current
+from hkm.runtime.sampling import generator
 from hkm.runtime.source import Mapped
 
 
@@ -68,7 +69,7 @@ class SeriesModel(SeriesViews):
 
 
 def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
-    series, rng, like = Series(X), np.random.default_rng(settings.seed), settings.like
+    series, rng, like = Series(X), generator(settings.seed), settings.like
     if like is None:
         with stage("Choosing settings", 1):
             intake, network, choices, scores = _choose(series, task, settings, rng)

@@ -6,6 +6,7 @@ from hkm.auto.trust.examples import Examples, manageable
 from hkm.auto.trust.training import Training, recentred
 from hkm.machines.dual import solve_closed
 from hkm.machines.task import Task
+from hkm.runtime.sampling import shuffle_rows
 from hkm.runtime.tiles import map_tiles
 
 _SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
@@ -24,7 +25,7 @@ def learning_curve(examples: Examples, training: Training, score: float) -> tupl
 
     def judge(draw: tuple[float, int]) -> tuple[int, float]:
         share, seed = draw
-        chosen = np.random.default_rng(seed).permutation(units.max() + 1)[units] < max(2, share * (units.max() + 1))
+        chosen = shuffle_rows(units.max() + 1, seed)[units] < max(2, share * (units.max() + 1))
         return int(chosen.sum()), _score(gram, task, np.flatnonzero(chosen), examples.alpha)
 
     shares = [share for share in _SHARES if share * len(task) >= _LEAST and share * (units.max() + 1) >= 2]

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from hkm.runtime.sampling import generator, shuffle_rows
 from hkm.runtime.source import Mapped, Source
 
 _ORDERS = 2  # for a grid, whose every step costs a pass through the network
@@ -44,8 +45,8 @@ def shapley_credits(scores: Scores, parts: int, orders: int, *, level: bool = Fa
     Scores often leap as an input leaves the blank or becomes whole. With few orders, that leap would go to the few
     parts that come first or last, which are the same for every input.
     """
-    rng = np.random.default_rng(0)
-    turns = np.array([rng.permutation(parts) for _ in range(orders)])
+    rng = generator(0)
+    turns = np.array([shuffle_rows(parts, rng) for _ in range(orders)])
     turns = np.vstack([turns, parts - 1 - turns])
     shown = turns[:, None] < np.arange(parts + 1)[:, None]
     paths = scores(shown.reshape(-1, parts)).reshape(len(turns), parts + 1, -1)
