@@ -96,3 +96,13 @@ def test_a_device_gives_the_same_kernel_and_features(middle):
     with hkm.resources(device="torch:cpu"):
         np.testing.assert_allclose(kernel.both(X), expected[0], rtol=1e-11)
         np.testing.assert_allclose(features.transform(X), expected[1], atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"elementwise_affine": False}])
+def test_layer_norm_is_imported(options):
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(2, 5), torch.nn.LayerNorm(5, eps=0.1, **options))
+    for parameter in module.parameters():
+        torch.nn.init.normal_(parameter)
+    expected = module(torch.from_numpy(X[0])).detach()
+    np.testing.assert_allclose(finite.features(hkm.torch.from_module(module), X[0]), expected, atol=1e-5)

@@ -1,4 +1,4 @@
-"""Batch norm, and arithmetic with constants: a scale and a shift for each channel, folded into a linear layer."""
+"""Norms, and arithmetic with constants: a scale and a shift for each channel, folded into a linear layer."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, fx
 
-from hkm.layers import Conv, Dense
+from hkm.layers import Conv, Dense, LayerNorm
 from hkm.layers.activations import Activation
 from hkm.layers.base import Layer
 from hkm.layers.pooling import Pooling
@@ -26,6 +26,13 @@ def batch_norm(module: Any, before: list[Layer]) -> None:
     require(module.running_mean is not None, "with no running statistics, its output depends on the batch")
     scale = (array(module.weight) if module.affine else 1) / np.sqrt(array(module.running_var) + module.eps)
     _fold(before, scale, (0 if module.bias is None else array(module.bias)) - scale * array(module.running_mean))
+
+
+def layer_norm(module: Any, before: list[Layer]) -> None:
+    before.append(LayerNorm(eps=module.eps))
+    if module.weight is not None:
+        scale = array(module.weight)
+        _fold(before, scale, np.zeros_like(scale) if module.bias is None else array(module.bias))
 
 
 def arithmetic(node: fx.Node, before: list[Layer], form: int) -> int:

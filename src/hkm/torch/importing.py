@@ -22,7 +22,7 @@ _MOST_COPIES = 16
 def from_module(module: nn.Module) -> Network:
     """The network, weights included, that computes what `module` does in evaluation mode, with channels last.
 
-    It reads convolutions, linear layers, batch norm, common activations, pooling, dropout, flattening, arithmetic with
+    It reads convolutions, linear layers, batch and layer norm, common activations, pooling, dropout, flattening, arithmetic with
     constants, sums and concatenations of branches, and the modules of `to_module`. Anything else is refused by name.
 
     >>> from_module(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()))

@@ -64,7 +64,7 @@ _PLAIN: dict[type, type] = {
 _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d)
 _POOLS = (nn.MaxPool1d, nn.MaxPool2d, nn.AvgPool1d, nn.AvgPool2d)
 _ADAPTIVE = (nn.AdaptiveAvgPool1d, nn.AdaptiveAvgPool2d, nn.AdaptiveMaxPool1d, nn.AdaptiveMaxPool2d)
-_AS_MODULES = ("conv1d", "conv2d", "linear", "batch_norm", "prelu")
+_AS_MODULES = ("conv1d", "conv2d", "linear", "batch_norm", "layer_norm", "prelu")
 
 
 def convert(node: fx.Node, before: list[Layer], form: int) -> int:
@@ -110,6 +110,13 @@ def _module(module: Any, before: list[Layer], form: int) -> int:
     if kind in (nn.BatchNorm1d, nn.BatchNorm2d, nn.SyncBatchNorm):
         affine.batch_norm(module, before)
         return 2 if kind is nn.BatchNorm2d and form == UNKNOWN else form
+    if kind is nn.LayerNorm:
+        require(
+            form == 0 and len(module.normalized_shape) == 1, "it must act on vectors, after a linear layer or flatten"
+        )
+        require(module.eps > 0, "its eps must be above 0")
+        affine.layer_norm(module, before)
+        return 0
     if kind is nn.Linear:
         require(form in (0, UNKNOWN), "it acts on the last axis of maps; flatten them first")
         before.append(hl.Dense(templates=array(module.weight), bias=_bias(module)))

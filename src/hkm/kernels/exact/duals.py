@@ -5,17 +5,13 @@ Its numbers come from `constants`, so a new slope or frequency compiles nothing.
 """
 
 from collections.abc import Callable
-from functools import cache
-from math import cos, factorial, log, pi, sqrt
+from math import cos, factorial, log, pi
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
-from hkm.kernels.exact.mixtures import MEAN_SIZE, MOST_SCALES, as_mixture
+from hkm.kernels.exact.mixtures import MEAN_SIZE, as_mixture, tanh_as_erfs
 from hkm.layers.activations import Abs, Cos, Elu, Erf, Gelu, Rbf, Relu, Sigmoid, Sign, Silu, Softplus, Step, Tanh
 from hkm.layers.base import Layer
 from hkm.layers.channels import LayerNorm, Normalize
@@ -74,21 +70,6 @@ def work(layer: Layer | None, dtype: np.dtype) -> float:
     if kind(layer) == MIXTURE:
         return 50.0 * (len(constants(layer, dtype)) // 3) ** 2
     return {NONE: 0.0, SPHERE: 3.0, BALL: 30.0, RELU: 20.0, RAMP: 30.0}.get(kind(layer), 100.0)
-
-
-@cache
-def tanh_as_erfs(dtype: np.dtype) -> np.ndarray:
-    """Rows (w, b) for which tanh(s) is the sum of w erf(b s), to 2e-7 in float32 and 2e-10 in float64, for all s.
-
-    A logistic variable is a Gaussian one times twice a Kolmogorov one, R, so tanh(s) = E erf(s / (R sqrt 2)). This
-    is Gauss quadrature of that mean in log R. Unlike a quadrature over s, it is as good at any variance.
-    """
-    scales, terms = np.linspace(0.15, 6, 600), np.arange(1, 60)[:, None]
-    density = np.maximum(scales * np.sum((-1.0) ** (terms + 1) * terms**2 * np.exp(-2 * (terms * scales) ** 2), 0), 0)
-    powers = np.vander(np.log(scales), 8 if dtype == np.float32 else 14, increasing=True)
-    basis = np.linalg.qr(np.sqrt(density)[:, None] * powers)[0]
-    nodes, vectors = np.linalg.eigh(basis.T @ (np.log(scales)[:, None] * basis))
-    return np.stack([vectors[0] ** 2, np.exp(-nodes) / sqrt(2)], axis=1)
 
 
 def _fit(function: Callable[[np.ndarray], np.ndarray], *degrees: int, weight: float = 0.0) -> Any:
@@ -175,7 +156,7 @@ def scaled_relu(half: Any, x: Any, over_x: Any, y: Any, over_y: Any) -> Any:
 
 
 @inlined
-def _gap(k: Any, x: Any, y: Any) -> Any:
+def gap_to_parallel(k: Any, x: Any, y: Any) -> Any:
     """x y - |k|, exactly 0 for variables that are proportional."""
     gap = x * y - absolute(k)
     return where_above(gap, by_precision(k, _SNAP) * absolute(k), gap, 0.0)
@@ -183,8 +164,14 @@ def _gap(k: Any, x: Any, y: Any) -> Any:
 
 @inlined
 def _determinant(k: Any, x: Any, y: Any) -> Any:
-    gap = _gap(k, x, y)
+    gap = gap_to_parallel(k, x, y)
     return gap * (gap + 2.0 * absolute(k))
+
+
+@inlined
+def small_arctan(ratio: Any) -> Any:
+    """For a ratio from -1 to 1."""
+    return ratio * _series(ratio * ratio, _ARCTAN)
 
 
 @inlined
@@ -192,7 +179,7 @@ def _arctan(above: Any, below: Any) -> Any:
     """arctan(above / below) for below >= 0, and 0 for 0 / 0."""
     size = absolute(above)
     ratio = minimum(size, below) / maximum(by_precision(size, _TINY), maximum(size, below))
-    angle = ratio * _series(ratio * ratio, _ARCTAN)
+    angle = small_arctan(ratio)
     angle = where_above(size, below, pi / 2 - angle, angle)
     return where_above(above, 0.0, angle, 0.0 - angle)
 
@@ -212,7 +199,7 @@ def _decay(rate: Any) -> Any:
 @inlined
 def _jump(k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
     """numbers[0] + numbers[1] arcsin(correlation), or 0 where a variable is always 0."""
-    t = _gap(k, x, y) * inverse
+    t = gap_to_parallel(k, x, y) * inverse
     value = numbers[0] + numbers[1] * _arctan(k * inverse, simd.sqrt(t * (2.0 - t)))
     return where_above(inverse, 0.0, value, 0.0), 0.0 * k
 
@@ -247,71 +234,15 @@ def _gelu(k: Any, x: Any, y: Any) -> Any:
 def _wave(k: Any, x: Any, y: Any, numbers: Any) -> Any:
     """f(s) = a cos(b s + c), for numbers a^2 / 2, b^2 and cos 2c."""
     size, rate, phase = numbers[0], numbers[1], numbers[2]
-    near = size * _decay(rate * (0.5 * (x - y) * (x - y) + _gap(k, x, y)))[0]
+    near = size * _decay(rate * (0.5 * (x - y) * (x - y) + gap_to_parallel(k, x, y)))[0]
     far = _decay(2.0 * rate * absolute(k))[1]
     same, opposite = where_above(k, 0.0, 0.0, far), phase * where_above(k, 0.0, far, 0.0)
     return near * ((1.0 + phase) + (same + opposite)), rate * near * ((1.0 - phase) + (same - opposite))
 
 
-@intrinsic
-def _scratch(typer: Any, array: Any) -> Any:
-    """Room on the stack for a slot of the array's type at each scale of a mixture. Inlined code has no heap."""
-    count = MOST_SCALES * simd.SLOT_BYTES * 8 // array.dtype.bitwidth
-    kind = types.Array(array.dtype, 1, "C")
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        view, size = context.make_array(kind)(context, builder), array.dtype.bitwidth // 8
-        data = cgutils.alloca_once(builder, context.get_data_type(array.dtype), count)
-        data.align = simd.SLOT_BYTES
-        shape, strides = ([context.get_constant(types.intp, number)] for number in (count, size))
-        context.populate_array(view, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-        return view._getvalue()
-
-    return kind(array), build
-
-
-@inlined
-def _blurred(x: Any, numbers: Any, inverses: Any) -> Any:
-    """E f(u) and E f'(u) of a mixture. For each scale r it leaves 1 / sqrt(x^2 + r^2) in `inverses`."""
-    mean, slope = 0.0 * x + numbers[0], 0.0 * x + 0.5
-    for i in range(len(numbers) // 3):
-        scale, even, odd = numbers[3 * i + 1], numbers[3 * i + 2], numbers[3 * i + 3]
-        inverse = deviation(x * x + scale * scale)[1]
-        simd.put(inverses, i, inverse)
-        mean, slope = mean + even * x * (x * inverse) / (1.0 + scale * inverse), slope + odd * inverse
-    return mean, slope
-
-
-@inlined
-def _mixture(k: Any, x: Any, y: Any, numbers: Any) -> Any:
-    """A `Mixture`: f(0), and then each scale with its even and odd weights, times E |Z|.
-
-    Two scales have a correlation sin(a), and add k (a - tan(a / 2)) for their even parts and a for their odd ones.
-    The means are kept apart from that, and no other difference is taken, so that small variances keep their digits.
-    """
-    firsts, seconds, gap = _scratch(numbers), _scratch(numbers), _gap(k, x, y)
-    (mean_x, slope_x), (mean_y, slope_y) = _blurred(x, numbers, firsts), _blurred(y, numbers, seconds)
-    evens = slope = 0.5 * (slope_x + slope_y) - 0.25  # of s / 2, with itself and with the odd parts
-    odds, span = mean_x * mean_y, gap + 2.0 * absolute(k)
-    for i in range(len(numbers) // 3):
-        over_x = simd.get(firsts, i)
-        signal, noise = x * over_x, numbers[3 * i + 1] * over_x
-        for j in range(len(numbers) // 3):
-            over_y = simd.get(seconds, j)
-            inverse, other = over_x * over_y, signal * (numbers[3 * j + 1] * over_y)
-            cosine = simd.sqrt((gap * inverse) * (span * inverse) + (other * other + noise * noise))
-            tangent = k * inverse / (1.0 + cosine)
-            angle = (tangent + tangent) * _series(tangent * tangent, _ARCTAN)
-            even, odd = numbers[3 * i + 2] * numbers[3 * j + 2], numbers[3 * i + 3] * numbers[3 * j + 3]
-            evens, slope = evens + even * (angle - tangent), slope + even * angle
-            if odd != 0:
-                odds, slope = odds + odd * angle, slope + odd * inverse / cosine
-    return k * evens + odds, slope
-
-
 @inlined
 def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> Any:
-    """Any formula but NONE."""
+    """Any formula but NONE, and MIXTURE, which is in `rare_loops`."""
     if formula == RELU:
         return relu(k, x, y, inverse)
     if formula == RAMP:  # f(s) = numbers[0] s + sqrt(numbers[1]) relu(s)
@@ -322,8 +253,6 @@ def dual(formula: int, k: Any, x: Any, y: Any, inverse: Any, numbers: Any) -> An
     if formula == BALL:
         inverse = 1.0 / (simd.sqrt(x * x + numbers[0]) * simd.sqrt(y * y + numbers[0]))
         return k * inverse, inverse
-    if formula == MIXTURE:
-        return _mixture(k, x, y, numbers)
     if formula == JUMP:
         return _jump(k, x, y, inverse, numbers)
     if formula == ERFS:

@@ -16,6 +16,8 @@ from hkm.kernels.base import Rows
 from hkm.kernels.exact import duals, fields
 from hkm.kernels.exact.engine import Engine
 from hkm.kernels.exact.fields import Attend, Means, Series
+from hkm.kernels.exact.means import Known
+from hkm.kernels.exact.rare_loops import mixture
 from hkm.kernels.exact.steps import COLUMNS, ROWS, Affine, Blend, Mix, Pixels, Point, Step, Whole, has_deviations
 from hkm.layers.base import Layer, Shape
 from hkm.runtime.devices import BATCH_GROWTH
@@ -143,7 +145,8 @@ class _Pass:
         tracks: int,
         items: np.ndarray | None = None,
     ) -> None:
-        self.engine, self.arrays, self.x, self.y, self.tracks, self.items = engine, arrays, x, y, tracks, items
+        self.engine, self.arrays, self.x, self.y, self.tracks = engine, arrays, x, y, tracks
+        self.known = None if items is None else Known(items, lambda dual: x[dual][..., 0])
 
     def run(self, wholes: list[np.ndarray]) -> State:
         """K and any T, with an entry for each pair, given the same for the Whole steps."""
@@ -170,10 +173,10 @@ class _Pass:
         return track
 
     def _step(self, step: Step, *inputs: State) -> State:
-        if self.items is not None and isinstance(step, Means | Series):
-            self.x[step] = fields.derive(step, self.items, lambda dual: self.x[dual][..., 0], ntk=self.engine.ntk)
-        elif self.items is not None and isinstance(step, Pixels):
-            self.x[step] = self.items.reshape(-1, *step.extent, step.channels) * step.channels**-0.5
+        if self.known is not None and isinstance(step, Means | Series):
+            self.x[step] = fields.derive(step, self.known, ntk=self.engine.ntk)
+        elif self.known is not None and isinstance(step, Pixels):
+            self.x[step] = self.known.items.reshape(-1, *step.extent, step.channels) * step.channels**-0.5
         match step:
             case Pixels():
                 K = _total(self._product(step, channel) for channel in range(step.channels))
@@ -212,7 +215,7 @@ class _Pass:
         carried = [step.scale * T + K if step.trained else step.scale * T for T in tangents]
         if step.dual is None:
             return [K, *carried]
-        if self.items is not None:
+        if self.known is not None:
             rows, columns = (
                 np.flatnonzero(self.engine.needs[axis][step] % (step.extent[axis] + 1) == 0) for axis in (0, 1)
             )
@@ -238,7 +241,7 @@ class _Pass:
                 track.reshape(-1, height, height, width, width).swapaxes(2, 3).reshape(len(track), height * width, -1)
             )
 
-        if self.items is not None:
+        if self.known is not None:
             self.x[step] = step.layer.weigh(as_matrices(keys[0]))
         attended = (self.x[step] @ as_matrices(track) @ self.y[step].swapaxes(1, 2) for track in values)
         return [
@@ -296,8 +299,12 @@ def _dual(formula: int, k: Array, x: Array, y: Array, inverse: Array, numbers: l
 def _dual_in_place(formula: int, rows: np.ndarray, numbers: np.ndarray) -> None:
     """Put a formula's two results in place of the first two of its four arguments."""
     k, x, y, inverse = rows[0], rows[1], rows[2], rows[3]
+    scratch = np.empty(len(numbers) * slot_lanes(k), k.dtype)
     for at in range(len(k) // slot_lanes(k)):
-        value, slope = duals.dual(formula, get(k, at), get(x, at), get(y, at), get(inverse, at), numbers)
+        if formula == duals.MIXTURE:
+            value, slope = mixture(get(k, at), get(x, at), get(y, at), numbers, scratch)
+        else:
+            value, slope = duals.dual(formula, get(k, at), get(x, at), get(y, at), get(inverse, at), numbers)
         put(k, at, value)
         put(x, at, slope)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hkm.kernels.exact import hermite
-from hkm.kernels.exact.means import Deviations, Mean
+from hkm.kernels.exact.means import Known, Mean
 from hkm.kernels.exact.steps import Pixels, Step
 from hkm.layers.attention import Attention
 from hkm.layers.elementwise import Elementwise
@@ -45,8 +45,8 @@ def sources(step: Means | Series) -> list[Step]:
     return list(step.mean.sources() if isinstance(step, Means) else step.inputs)
 
 
-def derive(step: Means | Series, items: np.ndarray, deviations: Deviations, *, ntk: bool) -> np.ndarray:
+def derive(step: Means | Series, known: Known, *, ntk: bool) -> np.ndarray:
     """Those numbers: (inputs, rows, columns, entries)."""
     if isinstance(step, Means):
-        return step.mean.of(items, deviations)[..., None].astype(items.dtype)
-    return hermite.coefficients(step.activation, deviations(step.inputs[0]), ntk=ntk)
+        return known.mean(step.mean)[..., None].astype(known.items.dtype)
+    return hermite.coefficients(step.activation, known.deviations(step.inputs[0]), ntk=ntk)

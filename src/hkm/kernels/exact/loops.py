@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hkm.kernels.exact.duals import NONE, RELU, deviation, dual, relu
-from hkm.kernels.exact.planner import AFFINE, BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SERIES, SLIDES, Program
+from hkm.kernels.exact.duals import MIXTURE, NONE, RELU, deviation, dual, relu
+from hkm.kernels.exact.planner import BLEND, MIX_COLUMNS, MIX_ROWS, PIXELS, POINT, SLIDES, WHOLE, Program
+from hkm.kernels.exact.rare_loops import is_rare, rare
 from hkm.kernels.exact.stream_loops import first_input, run_stream
 from hkm.kernels.exact.streams import ABSORBED, STREAM
 from hkm.runtime.jit import jit
@@ -66,27 +67,6 @@ def _blend(state: Any, rows: Any, columns: Any, numbers: Any, tracked: int, carr
 
 
 @inlined
-def _maps(state: Any, rows: Any, columns: Any, x: Any, y: Any, paired: bool, step: Any, numbers: Any) -> None:
-    """An Affine step, or a Series by Horner's rule."""
-    for i in range(len(rows)):
-        for j in range(len(columns)):
-            out, source = rows[i].out + columns[j].out, rows[i].a + columns[j].a
-            k, tangent = get(state, source), get(state, source + 1 if step.carried else 0)
-            if step.code == AFFINE:
-                value, tangent = numbers[0] * k + numbers[1], numbers[0] * tangent + (numbers[2] * k + numbers[3])
-            else:
-                p, cell = rows[i].p + columns[j].p, onward(y, rows[i].q + columns[j].q)
-                value = slope = slot_splat(state, 0)
-                for n in range(step.count - 1, -1, -1):
-                    slope = add_product(value, slope, k)
-                    value = add_product(first_input(x, p + n, paired) * get(cell, n), value, k)
-                tangent = slope * tangent
-            put(state, out, value)
-            if step.tracked:
-                put(state, out + 1, tangent)
-
-
-@inlined
 def _down(lines: Any, column: int, track: int) -> Any:
     if column < 0:
         return slot_splat(lines[0], 0)
@@ -130,7 +110,8 @@ def _duals(out: Any, row: Any, columns: Any, x: Any, y: Any, paired: bool, step:
                     put(x, p + place, number)
                     put(cell, place, number)
             left, inverse = first_input(x, p, paired), first_input(x, p + 1, paired) * get(cell, 1)
-            value, derivative = dual(step.formula, value, left, get(cell, 0), inverse, numbers)
+            if step.formula != MIXTURE:
+                value, derivative = dual(step.formula, value, left, get(cell, 0), inverse, numbers)
         if step.tracked:
             put(entry, 1, derivative * get(entry, step.carried))
         put(entry, 0, value)
@@ -184,14 +165,14 @@ def _sweep(program: Program, state: Any, x: Any, y: Any, paired: bool, wholes: A
                         _mix(state, own, across, program.terms, program.weights, np.int32(0))
                 elif step.code == PIXELS:
                     _pixels(state, rows, columns, x, y, paired, step.count)
-                elif step.code in (AFFINE, SERIES):
-                    _maps(state, rows, columns, x, y, paired, step, numbers)
                 elif step.code == BLEND:
                     _blend(state, rows, columns, numbers, tracked, step.carried)
-                else:
+                elif step.code == WHOLE:
                     for track in range(1 + tracked):
                         for j, place in enumerate(at):
                             put(state, rows[0].out + columns[j].out + track, get(wholes[step.count, track], place))
+                if is_rare(step.code, step.formula):
+                    rare(state, rows, columns, x, y, paired, step, numbers)
 
 
 @inlined
@@ -217,7 +198,7 @@ def run(
 
     With no `left` the pairs are those of every row of X with every `right`, by rows; else the two lists are paired.
     `wholes` is (steps, 1 or 2, pairs). `space` is scratch: the state, zero at first, and a slot for each entry of a
-    table, twice. What the program measures is written to Y.
+    table, twice. What the program measures is written to Y. `rare_loops.load_rare` must have seen the program.
     """
     (state, x, y), factors = space, program.streams.factors
     paired, share = len(left) > 0, program.slots // program.band

@@ -9,6 +9,9 @@ from hkm.kernels.base import Kernel, Rows
 from hkm.kernels.exact.engine import Engine
 from hkm.layers.base import Shape
 from hkm.layers.groups import Group
+from hkm.runtime.tiles import map_tiles, spans
+
+_LEAST_ROWS = 16  # fills whole slots on any processor
 
 
 class MaskedKernel(Kernel):
@@ -26,7 +29,11 @@ class MaskedKernel(Kernel):
         prepared = self.same.prepare(X)
         # Adding 0 turns -0.0 into 0.0.
         digests = np.array([blake2b((item + 0).tobytes(), digest_size=16).digest() for item in X], "S16")
-        return Rows((prepared, digests, self.same.diagonal(prepared)))
+        rows = max(self.same.tile_size(prepared), _LEAST_ROWS)
+        own = map_tiles(
+            lambda span: self.same.block_diag(prepared[span]), spans(len(X), rows), tile_bytes=self.scratch_bytes
+        )
+        return Rows((prepared, digests, np.concatenate(list(own))))
 
     def block(self, A: Rows, B: Rows) -> np.ndarray:
         return _with_equals(self.apart.block(A.parts[0], B.parts[0]), A, B)

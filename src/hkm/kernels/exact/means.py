@@ -21,15 +21,26 @@ from hkm.layers.groups import as_group
 from hkm.layers.modes import reduce
 from hkm.layers.structure import HW
 
-Deviations = Callable[[Step], np.ndarray]
+
+class Known:
+    """Some `items`, of shape (inputs, *positions, channels), and the `deviations` of those duals that are measured."""
+
+    def __init__(self, items: np.ndarray, deviations: Callable[[Step], np.ndarray]) -> None:
+        self.items, self.deviations = items, deviations
+        self._means: dict[Mean, np.ndarray] = {}
+
+    def mean(self, expression: "Mean") -> np.ndarray:
+        """Its value. That is kept, since every later block of a residual network asks again."""
+        if expression not in self._means:
+            self._means[expression] = expression.of(self)
+        return self._means[expression]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Mean:
     parts: tuple["Mean", ...]
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        """The value for `items`, of shape (inputs, *positions, channels), whose duals have these deviations."""
+    def of(self, known: Known) -> np.ndarray:
         raise NotImplementedError
 
     def sources(self) -> Iterator[Step]:
@@ -42,8 +53,8 @@ class Mean:
 class InputMean(Mean):
     extent: tuple[int, ...]
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        return items.mean(axis=-1, dtype=np.float64).reshape(len(items), *self.extent)
+    def of(self, known: Known) -> np.ndarray:
+        return known.items.mean(axis=-1, dtype=np.float64).reshape(-1, *self.extent)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,8 +63,8 @@ class ModuleMean(Mean):
 
     module: HW
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        group, linear = as_group(self.module.group), self.module.linear
+    def of(self, known: Known) -> np.ndarray:
+        group, linear, items = as_group(self.module.group), self.module.linear, known.items
         elements = range(group.order(items.shape[1:]))
         squares = [
             np.square(group.act(items, each), dtype=np.float64).reshape(len(items), -1).mean(1) for each in elements
@@ -69,8 +80,8 @@ class ActivationMean(Mean):
     step: Step
     activation: Activation
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        return activation_mean(self.activation, deviations(self.step).astype(np.float64))
+    def of(self, known: Known) -> np.ndarray:
+        return activation_mean(self.activation, known.deviations(self.step).astype(np.float64))
 
     def sources(self) -> Iterator[Step]:
         yield self.step
@@ -82,9 +93,9 @@ class NormalizedMean(Mean):
 
     step: Step
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        sizes = deviations(self.step)
-        return self.parts[0].of(items, deviations) / np.where(sizes > 0, sizes, 1)
+    def of(self, known: Known) -> np.ndarray:
+        sizes = known.deviations(self.step)
+        return known.mean(self.parts[0]) / np.where(sizes > 0, sizes, 1)
 
     def sources(self) -> Iterator[Step]:
         yield from (self.step, *super().sources())
@@ -96,11 +107,11 @@ class PooledMean(Mean):
 
     matrices: tuple[sparse.csr_array, ...]
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        means = self.parts[0].of(items, deviations)
+    def of(self, known: Known) -> np.ndarray:
+        means = known.mean(self.parts[0])
         for matrix in self.matrices:  # each turn takes the first position axis and leaves it last
             pooled = matrix @ np.moveaxis(means, 1, 0).reshape(means.shape[1], -1)
-            means = pooled.T.reshape(len(items), means.shape[2], -1)
+            means = pooled.T.reshape(len(means), means.shape[2], -1)
         return means
 
 
@@ -108,8 +119,8 @@ class PooledMean(Mean):
 class SummedMean(Mean):
     weights: tuple[float, ...]
 
-    def of(self, items: np.ndarray, deviations: Deviations) -> np.ndarray:
-        return np.sum([weight * part.of(items, deviations) for weight, part in zip(self.weights, self.parts)], axis=0)
+    def of(self, known: Known) -> np.ndarray:
+        return np.sum([weight * known.mean(part) for weight, part in zip(self.weights, self.parts)], axis=0)
 
 
 def summed(means: list[Mean | None], weights: list[float]) -> Mean | None:

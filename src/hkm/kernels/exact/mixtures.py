@@ -17,7 +17,6 @@ from scipy import special
 from hkm.layers.activations import Elu, Silu, Softplus
 
 MEAN_SIZE = sqrt(2 / pi)  # E |Z|
-MOST_SCALES = 24
 
 # The nodes r for float32 and for float64. Each set minimises the residual of `_weights` by nonlinear least squares,
 # and is about the smallest that reaches the errors in docs/kernels.md. Elu needs many, as its second derivative jumps.
@@ -59,6 +58,21 @@ def as_mixture(layer: Softplus | Silu | Elu, dtype: np.dtype) -> Mixture:
         even, odd = np.append(layer.alpha * plain.even, (1 - layer.alpha) / 2), np.append(layer.alpha * plain.odd, 0)
         return Mixture(0.0, np.append(plain.scales, 0), even, odd)
     return plain
+
+
+@cache
+def tanh_as_erfs(dtype: np.dtype) -> np.ndarray:
+    """Rows (w, b) for which tanh(s) is the sum of w erf(b s), to 2e-7 in float32 and 2e-10 in float64, for all s.
+
+    The logistic's random scale is twice a Kolmogorov variable R, so tanh(s) = E erf(s / (R sqrt 2)). This is Gauss
+    quadrature of that mean in log R.
+    """
+    scales, terms = np.linspace(0.15, 6, 600), np.arange(1, 60)[:, None]
+    density = np.maximum(scales * np.sum((-1.0) ** (terms + 1) * terms**2 * np.exp(-2 * (terms * scales) ** 2), 0), 0)
+    powers = np.vander(np.log(scales), 8 if dtype == np.float32 else 14, increasing=True)
+    basis = np.linalg.qr(np.sqrt(density)[:, None] * powers)[0]
+    nodes, vectors = np.linalg.eigh(basis.T @ (np.log(scales)[:, None] * basis))
+    return np.stack([vectors[0] ** 2, np.exp(-nodes) / sqrt(2)], axis=1)
 
 
 @cache

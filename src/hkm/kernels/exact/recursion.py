@@ -14,7 +14,9 @@ from hkm.kernels.exact.engine import Engine, planned
 from hkm.kernels.exact.explicit import Explicit
 from hkm.kernels.exact.fields import Means, Series
 from hkm.kernels.exact.masks import MaskedKernel
+from hkm.kernels.exact.means import Known
 from hkm.kernels.exact.planner import Program, banded, plan
+from hkm.kernels.exact.rare_loops import load_rare
 from hkm.kernels.exact.steps import Mix, Pixels, Step, has_deviations
 from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, Shape
@@ -64,6 +66,7 @@ class Recursion(Engine):
                 self._reserve(step, fields.entries(step))
         self.unbanded = plan(self.steps[-1:], self.places, dtype, ntk=ntk, measure=False)
         self.program = banded(self.unbanded, self.table_size)
+        load_rare(self.program)
         self.rounds = _rounds(self.steps)
         self.measures = {
             number: plan(duals, self.places, dtype, ntk=False, measure=True)
@@ -83,6 +86,9 @@ class Recursion(Engine):
     def prepare(self, X: np.ndarray) -> Rows:
         job = f"The working memory of this exact kernel, for inputs of shape {self.shape},"
         check_room(job, self.scratch_bytes, "use smaller inputs", most=SLOT_BYTES << 30)
+        if series := sum(fields.entries(step) * prod(step.extent) for step in self.steps if isinstance(step, Series)):
+            job = f"Keeping the series of Elementwise for {len(X):,} inputs"
+            check_room(job, len(X) * series * self.dtype.itemsize, "use fewer inputs at a time, or a lower degree")
         wholes = Rows(tuple(kernel.prepare(X) for kernel, _ in self.wholes))
         slot_work = _LEAST_SIDE * (_OVERHEAD + sum(program.work for program in self.measures.values()))
         rows = _LEAST_SIDE * int(np.clip(_MEASURING_WORK / slot_work, 1, 256))
@@ -107,9 +113,10 @@ class Recursion(Engine):
         def deviations(step: Step) -> np.ndarray:
             return tables[:, self.places[step] :: 2][:, : prod(step.extent)].reshape(len(tables), *step.extent)
 
+        known = Known(items, deviations)
         for number, (derived, _) in enumerate(self.rounds):
             for step in derived:
-                numbers = fields.derive(step, items, deviations, ntk=self.ntk).reshape(len(tables), -1)
+                numbers = fields.derive(step, known, ntk=self.ntk).reshape(len(tables), -1)
                 tables[:, self.places[step] :][:, : numbers.shape[1]] = numbers
             if number in self.measures:
                 self._run(self.measures[number], A, everyone, A, everyone, diagonals)

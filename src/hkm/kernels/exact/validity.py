@@ -56,7 +56,10 @@ def after_linear(site: Site, layer: Templated) -> Law:
 
 def after_activation(site: Site, layer: Activation, law: Law) -> Law:
     if not law.gaussian:
-        raise site.refusal("its input is not Gaussian. A Conv or a Dense layer just before it would make it so")
+        raise site.refusal(
+            "its input is not Gaussian. A Conv or a Dense layer just before it would make it so, as would one at the "
+            "end of every branch of an Add there"
+        )
     return replace(law, centred=is_odd(layer), gaussian=False)
 
 
