@@ -49,6 +49,11 @@ class Wider(Gaussian):
         self.factor = factor
 
 
+@stored
+class OwnRidge(hkm.KernelRidgeClassifier):
+    pass
+
+
 class Noted(hkm.KNNDensity):
     def __getstate__(self):
         return {name: part for name, part in super().__getstate__().items() if name != "handle"}
@@ -193,6 +198,12 @@ def test_unknown_fitted_attributes_come_back_only_from_format_1():
     assert decode(tree, version=1).note == "mine"
     with pytest.raises(hkm.InputError, match="no note in a ZCA. Upgrade"):
         decode(tree)
+
+
+def test_a_stored_subclass_migrates_as_its_base_and_keeps_its_own_attributes():
+    model = decode({"type": "OwnRidge", "parameters": {}, "fitted": {"sharpness_": 4.0, "_own": 1}}, version=1)
+    again = decode(encode(model))
+    assert (type(again), again.temperature_, again._own) == (OwnRidge, 0.25, 1)
 
 
 def test_many_texts_stay_out_of_the_header(tmp_path):

@@ -71,14 +71,14 @@ def decode(tree: Any, arrays: Mapping[str, np.ndarray] | None = None, version: i
 
 
 def _fitted(binding: Binding, attributes: dict[str, Any]) -> dict[str, Any]:
-    """The declared attributes, by their stored names. A class with no record keeps its public ones."""
+    """The declared attributes, by their stored names. A class with no record keeps all but its routing requests."""
     fields = {name: attributes[attribute] for name, attribute in binding.attributes.items() if attribute in attributes}
-    others = [name for name in attributes if name not in binding.stored_names and not name.startswith("_")]
+    others = [name for name in attributes if name not in binding.stored_names]
     if not binding.declared:
-        return fields | {name: attributes[name] for name in others}
-    if others:
+        return fields | {name: attributes[name] for name in others if name != "_metadata_request"}
+    if public := [name for name in others if not name.startswith("_")]:
         warnings.warn(
-            f"A model file has no place for {', '.join(others)} of this {binding.cls.__name__}, so that is left out. "
+            f"A model file has no place for {', '.join(public)} of this {binding.cls.__name__}, so that is left out. "
             "Pickle keeps every attribute.",
             stacklevel=4,
         )

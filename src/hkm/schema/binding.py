@@ -24,10 +24,11 @@ BINDINGS: dict[str, "Binding"] = {}
 
 
 class Binding:
-    """A class and its record. One that is not `declared` has the class's own names."""
+    """A class and its record. One that is not `declared` has the class's own names, and migrates as its base."""
 
     def __init__(self, cls: type, record: Record, *, declared: bool) -> None:
         self.cls, self.record, self.declared = cls, record, declared
+        self.base: Binding | None = None if declared else getattr(cls, "_binding", None)
         self.has_parameters = hasattr(cls, "get_params") and not dataclasses.is_dataclass(cls)
         self.fields = record.fields | (SETTINGS if self.has_parameters else {})
         self.attributes = {name: field.attribute or name for name, field in self.fields.items()}
@@ -40,6 +41,8 @@ class Binding:
 
     def to_attributes(self, fields: dict[str, Any], version: int) -> dict[str, Any]:
         """An instance's attributes, from stored fields of format `version`. Undeclared ones keep their names."""
+        if self.base is not None and self.base.declared:
+            return self.base.to_attributes(fields, version)
         fields = migrate(self.record.name, fields, version)
         unfitted = self.has_parameters and not any(name.endswith("_") for name in fields)
         for name, field in self.fields.items():
