@@ -163,7 +163,6 @@ def later_models():
         return lambda: estimator.fit(X[:-4], None if y is None else y[:-4], **options), X[-4:]
 
     yield "ridge_centers", *on(rows, np.sin(rows[:, 0]), hkm.KernelRidgeRegressor(centers=8))
-<<<<<<< HEAD
     yield "table_logistic", *on(rows, rows[:, 0] * rows[:, 1] > 0, hkm.HKMClassifier(effort="low"))
     automatic = partial(hkm.HKMClassifier, effort="low")
     yield "table_recall", *on(rows, rows[:, 0] + rows[:, 1] ** 2 > 1, automatic(recall={True: 0.9}))
@@ -174,11 +173,7 @@ def later_models():
     standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
     block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
-=======
     yield "infinite", *on(rows, np.sin(rows[:, 0]), hkm.InfiniteNetwork(hkm.Network([Dense(), Relu(), Dense()])))
-    spelt = np.array([[f"{first:.2f} kg", second] for first, second in rows[:, :2]], object)
-    yield "table_text", on(spelt, np.sin(rows[:, 0]), hkm.HKMRegressor())[0], rows[-4:, :2]
->>>>>>> 725a570 (Name the schema in the architecture, and store one more model among the released)
 
 
 def assert_answers(model, expected, folder):
