@@ -9,6 +9,7 @@ import numpy as np
 
 from hkm.auto.head import Head
 from hkm.auto.head_examples import HeadExamples
+from hkm.auto.maps import EvidenceMap, Extent
 from hkm.auto.recipe import Model
 from hkm.auto.trust.evidence import Evidence, grid_credits
 from hkm.auto.trust.examples import Examples
@@ -78,6 +79,15 @@ class NetworkModel(Model):
             return self.head.scores(Mapped(self.compute, items, (self.width,)))
 
         return lambda row: grid_credits(scores, np.asarray(inputs[row : row + 1][0]), self.evidence_cells)
+
+    def extents(self, X: Any) -> list[Extent]:
+        """The part of each input, in its own pixels or samples, that `inputs` holds."""
+        inputs = self.inputs(X)
+        return [[(0, side) for side in inputs.shape[1:-1]]] * len(inputs)
+
+    def locate(self, X: Any) -> list[EvidenceMap]:
+        credits_of = self.evidence(X)
+        return [EvidenceMap.over(credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X))]
 
 
 def column_shares(network: Network, shape: Shape) -> np.ndarray:

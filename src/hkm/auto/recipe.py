@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from hkm.auto.maps import EvidenceMap
 from hkm.auto.previews import Preview
 from hkm.auto.trust.duplicates import Copies, equal_rows
 from hkm.auto.trust.evidence import Evidence
@@ -79,6 +80,20 @@ class Model(ABC):
     @abstractmethod
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
         """Something for people to look at, for each input at `rows`."""
+
+    def locate(self, X: Any) -> list[EvidenceMap]:
+        """For each input, where the evidence for each output lies."""
+        raise InputError("Only images and series have places to locate. For the columns of a table, use explain.")
+
+    @property
+    def background(self) -> int | None:
+        """The class, if there is one, whose map only says that the other classes are absent."""
+        return None
+
+    @property
+    def full_evidence(self) -> float:
+        """A value of the maps that leaves little doubt; 0 if they have no scale of their own."""
+        return 0.0
 
     def copies(self, X: Any, other: Any = None) -> Copies:
         """The inputs of `X` that copy an earlier one, and those of `other` that copy one of `X`."""

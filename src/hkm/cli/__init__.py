@@ -19,6 +19,7 @@ from hkm.cli.features import features
 from hkm.cli.fit import fit
 from hkm.cli.gram import gram
 from hkm.cli.interrupt import prompt_interrupts
+from hkm.cli.locate import locate
 from hkm.cli.predict import predict
 from hkm.cli.terminal import plain_messages
 from hkm.runtime.errors import InputError
@@ -69,7 +70,7 @@ def _top(version: bool = typer.Option(False, "--version", callback=_print_versio
     """Accurate, invariant models of images, signals and tables, in seconds and with no tuning."""
 
 
-for _command in (demo, fit, predict, evaluate, info, audit, explain, features, gram, density):
+for _command in (demo, fit, predict, evaluate, info, audit, explain, locate, features, gram, density):
     # Left to itself, the list of commands cuts a sentence off at the end of the line.
     app.command(short_help=(_command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(_command)
 

@@ -61,3 +61,4 @@ Recall = Annotated[
 Tags = Annotated[
     bool, Option("--tags", help="Any number of tags for each example: a --target for each, or cells such as rust;dent.")
 ]
+Label = Annotated[str | None, Option(metavar="CLASS", help="The class, tag or target to ask about.")]

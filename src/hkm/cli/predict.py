@@ -70,6 +70,13 @@ def identities(data: "Data") -> Columns:
     return columns
 
 
+def prediction_texts(model: Any, X: Any) -> list[Any]:
+    """A cell for each input that says what is predicted."""
+    if hasattr(model, "classes_"):
+        return _classes(model, X, False, None, False)[0][1]
+    return [";".join(f"{number:.6g}" for number in row) for row in model.predict(X).reshape(len(X), -1)]
+
+
 def _targets(model: Any, X: Any, coverage: float | None) -> Columns:
     predicted = model.predict(X).reshape(len(X), -1)
     parts = {"prediction": predicted}

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 from hkm.auto.image.intake import ImageIntake, resize
+from hkm.auto.maps import Extent
 from hkm.auto.previews import Picture, Preview
 from hkm.auto.sketched_model import SketchedModel, few_channels
 from hkm.auto.trust.duplicates import Likeness
@@ -38,6 +39,9 @@ class ImageViews(SketchedModel):
 
     def inputs(self, X: Any) -> Source:
         return self.intake(Images(X))
+
+    def extents(self, X: Any) -> list[Extent]:
+        return [[(0, height), (0, width)] for height, width, _ in Images(X).sizes.tolist()]
 
     def unscaled_sketches(self, X: Any) -> Source:
         size = (_SKETCH_SIDE, _SKETCH_SIDE)

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import fft
 
 from hkm.auto.image.intake import resize
+from hkm.auto.maps import Extent
 from hkm.auto.previews import Preview, Trace
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake
 from hkm.auto.sketched_model import SketchedModel, few_channels
@@ -35,6 +36,11 @@ class SeriesViews(SketchedModel):
 
     def inputs(self, X: Any) -> Inputs:
         return self.intake.checked(Series(X))
+
+    def extents(self, X: Any) -> list[Extent]:
+        """Missing samples at the ends are padding."""
+        heard = (~np.isnan(item).all(axis=1) for block in Series(X).blocks(slice(None)) for item in block)
+        return [[(int(each.argmax()), len(each) - int(each[::-1].argmax()))] for each in heard]
 
     def unscaled_sketches(self, X: Any) -> Source:
         size = (int(np.clip(self.intake.length, 2, _SKETCH_LENGTH)), 1)

@@ -204,6 +204,10 @@ class DiagnosedLabels(Diagnosed):
     def output_count(self) -> int:
         return len(self.classes_) if self.tagged else 1
 
+    @property
+    def map_labels(self) -> list[Any]:
+        return self.classes_.tolist()
+
     def _chances(self, scores: np.ndarray) -> np.ndarray:
         return self._task_type.link(self._calibration.logits(scores))
 

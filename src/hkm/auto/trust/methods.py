@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.auto.locating import Locating
 from hkm.auto.previews import Preview
 from hkm.auto.recipe import Model
 from hkm.auto.trust.clusters import cluster_fall
@@ -33,17 +34,13 @@ class Predictions:
     values: np.ndarray
 
 
-class Diagnosed:
+class Diagnosed(Locating):
     """What all tasks have in common. What is expensive is worked out when it is first asked for."""
 
     model_: Model
     training_: Training
     example_names_: tuple[str, ...] | None
     cluster_fall_: float | None
-
-    def _inputs(self, X: Any) -> Any:
-        """`X` as `model_` takes it, having checked that there is one."""
-        raise NotImplementedError
 
     def labels_of(self, answers: np.ndarray) -> np.ndarray:
         """The task's answers, as the user gave them."""

@@ -70,6 +70,11 @@ class DiagnosedNumbers(Diagnosed):
     def output_count(self) -> int:
         return len(self.target_mean_)
 
+    @property
+    def map_labels(self) -> list[Any]:
+        named = getattr(getattr(self, "reading_", None), "targets", ())
+        return list(named if len(named) == self.output_count else range(1, self.output_count + 1))
+
     def cautions(self) -> list[str]:
         useless = (
             f"This model may be no better than guessing the mean: its left-out R² is {self.validation_score_:.2f}."

@@ -19,6 +19,12 @@ AREA = Area(
             blank="The score of a blank input",
         ),
         Record(
+            "EvidenceMap",
+            "Where in one input the evidence lies",
+            values="A number for each cell and output",
+            edges="The cells' edges along each axis, in pixels or samples",
+        ),
+        Record(
             "TrainingExample",
             "One example's part in a score",
             index="Its place in the training set",
