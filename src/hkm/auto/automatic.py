@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
+from hkm.auto.gain import GAINS
 from hkm.auto.kinds import KINDS, Kind, kind_named, kind_of
 from hkm.auto.ordered import forecast, stretches_of
 from hkm.auto.recipe import EFFORTS, Model, Settings
@@ -38,6 +39,7 @@ class Automatic(TransformerMixin, Diagnosed):
 
     kind: str
     symmetry: str | Group | None
+    gain: str
     effort: str
     network: Network | None
     backbone: str | None
@@ -96,6 +98,8 @@ class Automatic(TransformerMixin, Diagnosed):
         kind = self._kind_for(X, like)
         if settings.backbone is not None and not kind.takes_backbone:
             raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
+        if settings.gain == "ignore" and kind.axes is None:
+            raise InputError(f"Only images and series have a gain to ignore, but this is kind={kind.name!r}.")
         self.kind_ = kind.name
         task, X = self._checked_task(y, len(X), sample_weight, groups), self._channels_last(X)
         times = None if order is None else time_ranks(order, len(task))
@@ -143,11 +147,14 @@ class Automatic(TransformerMixin, Diagnosed):
         if symmetry not in ("auto", None):
             symmetry = None if symmetry == "none" else plain_group(symmetry)
         network = None if self.network is None else check_network(self.network)
+        gain = check_choice("gain", self.gain, GAINS)
         if like is not None:
             if not isinstance(like, Automatic) or not hasattr(like, "model_"):
                 raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
             if network is not None or symmetry not in ("auto", like.symmetry_):
                 raise InputError("A model to be like brings its own network and symmetry, so give neither.")
+            if gain not in ("auto", like.gain_ or "keep"):
+                raise InputError(f"A model to be like brings its own gain, {like.gain_!r}, so leave gain at 'auto'.")
         effort = check_choice("effort", self.effort, EFFORTS)
         backbone = self.backbone if like is None else self.backbone or like.model_.backbone_name
         return Settings(
@@ -158,6 +165,7 @@ class Automatic(TransformerMixin, Diagnosed):
             like=None if like is None else like.model_,
             backbone=None if backbone is None else str(backbone),
             keep_examples=self.keep_examples,
+            gain="keep" if gain == "auto" and network is not None else gain,
         )
 
     def _channels_last(self, X: Any) -> Any:
@@ -213,6 +221,11 @@ class Automatic(TransformerMixin, Diagnosed):
     def symmetry_(self) -> str | Group | None:
         """The group under which predictions do not change, or None."""
         return self.model_.symmetry
+
+    @property
+    def gain_(self) -> str | None:
+        """Whether predictions "ignore" or "keep" a positive factor on each band or channel; None for tables."""
+        return self.model_.gain
 
     @property
     def feature_importances_(self) -> np.ndarray:

@@ -34,6 +34,10 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
     symmetry : "auto", str, Group or None, default="auto"
         The group under which predictions are exactly invariant, such as "flip" or "d4". "auto" chooses one by
         left-out loss. Tables have none.
+    gain : {"auto", "ignore", "keep"}, default="auto"
+        Under "ignore", predictions are exactly invariant to a positive factor on each band or channel, such as
+        exposure, white balance or loudness. "auto" ignores gain unless keeping it is clearly better, and keeps it
+        for a given `network`.
     effort : {"low", "medium", "high"}, default="medium"
         How many features are computed and how many settings are weighed.
     network : Network, optional
@@ -64,6 +68,8 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
         The kind of data.
     symmetry_ : str, Group or None
         The group under which predictions do not change.
+    gain_ : {"ignore", "keep"} or None
+        What became of gain; None for a table.
     network_ : Network or None
         Every stage between the resized, standardised input and the head; None for a table.
     choices_ : dict of str to str
@@ -103,6 +109,7 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
         *,
         kind: str = "auto",
         symmetry: str | Group | None = "auto",
+        gain: str = "auto",
         effort: str = "medium",
         network: Network | None = None,
         backbone: str | None = None,
@@ -114,6 +121,7 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
     ) -> None:
         self.kind = kind
         self.symmetry = symmetry
+        self.gain = gain
         self.effort = effort
         self.network = network
         self.backbone = backbone
@@ -155,6 +163,10 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
     symmetry : "auto", str, Group or None, default="auto"
         The group under which predictions are exactly invariant, such as "flip" or "d4". "auto" chooses one by
         left-out loss. Tables have none.
+    gain : {"auto", "ignore", "keep"}, default="auto"
+        Under "ignore", predictions are exactly invariant to a positive factor on each band or channel, such as
+        exposure, white balance or loudness. "auto" ignores gain unless keeping it is clearly better, and keeps it
+        for a given `network`.
     effort : {"low", "medium", "high"}, default="medium"
         How many features are computed and how many settings are weighed.
     network : Network, optional
@@ -175,6 +187,8 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         The kind of data.
     symmetry_ : str, Group or None
         The group under which predictions do not change.
+    gain_ : {"ignore", "keep"} or None
+        What became of gain; None for a table.
     network_ : Network or None
         Every stage between the resized, standardised input and the head; None for a table.
     choices_ : dict of str to str
@@ -216,6 +230,7 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         *,
         kind: str = "auto",
         symmetry: str | Group | None = "auto",
+        gain: str = "auto",
         effort: str = "medium",
         network: Network | None = None,
         backbone: str | None = None,
@@ -225,6 +240,7 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
     ) -> None:
         self.kind = kind
         self.symmetry = symmetry
+        self.gain = gain
         self.effort = effort
         self.network = network
         self.backbone = backbone

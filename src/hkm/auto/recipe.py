@@ -39,6 +39,7 @@ class Settings:
     like: Any = None
     backbone: str | None = None
     keep_examples: bool = True
+    gain: str = "auto"
 
 
 class Model(ABC):
@@ -115,6 +116,11 @@ class Model(ABC):
     def symmetry(self) -> str | Group | None:
         """The group under which the scores do not change."""
         return None if self.network is None else self.network.group
+
+    @property
+    def gain(self) -> str | None:
+        """Whether the scores "ignore" or "keep" a factor on each channel; None if inputs have no channels."""
+        return None
 
     @property
     def symmetry_trials(self) -> dict[str, float]:

@@ -56,6 +56,7 @@ def description(model: Any) -> dict[str, Any]:
         "targets": getattr(reading, "targets", None) or None,
         **{name: getattr(reading, name, None) for name in ("rate", "window", "hop", "nodata")},
         "symmetry": None if symmetry is None else str(symmetry),
+        "gain": getattr(model, "gain_", None),
         "choices": getattr(model, "choices_", {}),
         "validation_score": getattr(model, "validation_score_", None),
         "validation_interval": getattr(model, "validation_interval_", None),

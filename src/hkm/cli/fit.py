@@ -32,6 +32,9 @@ def fit(
     symmetry: Annotated[
         str, Option(metavar="GROUP", help="none, flip, flips, c4, d4, shifts, reverse, negate...")
     ] = "auto",
+    gain: Annotated[
+        str, Option(metavar="CHOICE", help="ignore or keep a factor on each band or channel: exposure, tint, loudness.")
+    ] = "auto",
     effort: Effort = "medium",
     balance: Annotated[bool, Option("--balance", help="Weigh rare classes up.")] = False,
     like: Annotated[Path | None, Option(metavar="MODEL", help="Reuse this model's network and settings.")] = None,
@@ -62,10 +65,12 @@ def fit(
             raise InputError(f"The model and the report cannot both be {output}. Give --report another name.")
         check_output(report, [*data, *(test or ()), *filter(None, [like])], "HTML")
     check_choice("--effort", effort, ("low", "medium", "high"))
+    check_choice("--gain", gain, ("auto", "ignore", "keep"))
     earlier = None if like is None else load_automatic(like, "--like")
     train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
     parameters: dict[str, Any] = {
         "symmetry": symmetry,
+        "gain": gain,
         "effort": effort,
         "backbone": backbone,
         "keep_examples": keep_examples,

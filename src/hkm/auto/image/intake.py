@@ -24,18 +24,27 @@ _SMALLEST = 1e-30  # deviation whose inverse float32 holds with room to spare
 _MOST_DEVIATIONS = 1e9  # from the training mean; the network's sums of squares must fit float32
 _FAR_DEVIATIONS = 30  # from the training mean, all over a band, show another scale
 _SELDOM_ZERO = 1.5  # deviations: a band with a mean above it was 0 in under a third of its pixels (Cantelli's bound)
+_TOO_FAINT = "The images have a band that varies by less than 1e-30. Multiply it up to a usual range."
 _ASSUMED_SPREAD = 10  # times below a band's overall deviation, where that within an image was not stored
 
 
 @stored
 @dataclass(frozen=True)
 class ImageIntake:
-    """Resize to `size`, then map each pixel's bands to (bands - offset) @ mixing."""
+    """Resize to `size`, then map each pixel's bands to (bands - offset) @ mixing.
+
+    With a `brightness`, each band of each image is first scaled to have that mean magnitude, which removes its gain.
+    """
 
     size: tuple[int, int]
     offset: np.ndarray
     mixing: np.ndarray
     range: Range
+    brightness: np.ndarray | None = None
+
+    @property
+    def gain(self) -> str:
+        return "keep" if self.brightness is None else "ignore"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -65,15 +74,25 @@ class ImageIntake:
             if not training or block.pixels.dtype.name not in self.range.dtypes:
                 for row, image, low, high in zip(*block):
                     warner.warn(self.range.check(images.name(row), image, low, high))
-            sized, place = _sized(block.pixels, self.size, self.offset), batch[done : done + len(block.rows)]
+            pixels, gains = self.levelled(_with_bands(block.pixels, len(self.offset)))
+            sized, place = _sized(pixels, self.size, self.offset), batch[done : done + len(block.rows)]
             with np.errstate(over="ignore", invalid="ignore"):
                 np.matmul(sized.reshape(-1, len(self.offset)), self.mixing, out=place.reshape(-1, self.shape[2]))
             if not training:
-                warner.warn(self._odd_band(images, block.rows, sized, place))
+                warner.warn(self._odd_band(images, block.rows, sized, place, gains))
             done += len(block.rows)
         return batch
 
-    def _odd_band(self, images: Images, rows: np.ndarray, sized: np.ndarray, standard: np.ndarray) -> str | None:
+    def levelled(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """Images (n, height, width, bands) without their gains, and those (n, bands), if gain is ignored."""
+        if self.brightness is None:
+            return pixels, None
+        gains = band_magnitudes(pixels) / self.brightness
+        return over_bands(pixels, gains), gains
+
+    def _odd_band(
+        self, images: Images, rows: np.ndarray, sized: np.ndarray, standard: np.ndarray, gains: np.ndarray | None
+    ) -> str | None:
         """A warning about one band, which the range of a whole image does not show."""
         if not max(-standard.min(), standard.max()) < _MOST_DEVIATIONS:
             name = images.name(rows[np.argmin((np.abs(standard) < _MOST_DEVIATIONS).all(axis=(1, 2, 3)))])
@@ -82,12 +101,14 @@ class ImageIntake:
             )
         if len(self.offset) == 1:
             return None
-        if found := empty_band(sized, self._least_deviations()):
+        if found := empty_band(sized, self._least_deviations(), gains):
             return (
                 f"Predictions may be wrong: band {found[1]} (counting from 0) of {images.name(rows[found[0]])} is "
                 "empty, or on a far smaller scale than in training."
             )
         far = (np.abs(probes(standard)) > _FAR_DEVIATIONS).all(axis=1)
+        if gains is not None:
+            far |= gains > _FAR_DEVIATIONS
         if far.any():
             row, band = np.argwhere(far)[0]
             which = f"band {band} (counting from 0)" if self.shape[2] == len(self.offset) else "a band"
@@ -123,46 +144,94 @@ class _Measures(NamedTuple):
     dtype: str
     low: float
     peak: float
+    magnitude: np.ndarray  # (bands,), the mean of the absolute values
     mean: np.ndarray  # (bands,)
     scatter: np.ndarray  # (bands, bands), about that mean
 
 
 def _measures(images: Images, rows: np.ndarray, size: tuple[int, int], bands: int) -> Iterator[_Measures]:
     for block in images.blocks(rows, size):
-        for image, low, high in zip(block.pixels, block.lows, block.highs):
+        for image, low, high in zip(_with_bands(block.pixels, bands), block.lows, block.highs):
             origin = np.broadcast_to(image[0, 0], bands).astype(np.float64)
             pixels = _sized(image[None], size, origin).reshape(-1, bands).astype(np.float64)
             mean = pixels.mean(axis=0)
             pixels -= mean
-            yield _Measures(image.dtype.name, low, max(-low, high), origin + mean, pixels.T @ pixels)
+            magnitude = np.broadcast_to(band_magnitudes(image[None])[0], bands)
+            yield _Measures(block.pixels.dtype.name, low, max(-low, high), magnitude, origin + mean, pixels.T @ pixels)
 
 
-def fit_intake(images: Images, rows: np.ndarray, size: tuple[int, int], most_bands: int) -> ImageIntake:
+def fit_intake(
+    images: Images, rows: np.ndarray, size: tuple[int, int], most_bands: int, gain: str = "keep"
+) -> ImageIntake:
     """Standardise each band as the images at `rows` have it. More than `most_bands` become principal components."""
+    return fit_intakes(images, rows, size, most_bands)[gain]
+
+
+def fit_intakes(images: Images, rows: np.ndarray, size: tuple[int, int], most_bands: int) -> dict[str, ImageIntake]:
+    """The `fit_intake` that would "keep" gain and the one that would "ignore" it, from one reading of the images."""
     bands, pixels = images.common_bands(), size[0] * size[1]
 
     def measure(span: slice) -> list[_Measures]:
         return list(_measures(images, rows[span], size, bands))
 
-    scatter, summaries = np.zeros((bands, bands)), []
+    scatter, unit_scatter, summaries = np.zeros((bands, bands)), np.zeros((bands, bands)), []
     for tile in map_tiles(measure, spans(len(rows), _IMAGES_PER_TILE), label="Reading images"):
         for each in tile:
             scatter += each.scatter
-            summaries.append((each.dtype, each.low, each.peak, each.mean, np.sqrt(each.scatter.diagonal() / pixels)))
-    dtypes, lows, peaks, means, within = map(np.array, zip(*summaries))
-    offset = means.mean(axis=0)
-    covariance = scatter / (len(rows) * pixels) + (means - offset).T @ (means - offset) / len(rows)
-    deviation = np.sqrt(covariance.diagonal())
-    deviation = np.where(deviation > _ROUNDING * np.abs(offset), deviation, deviation.max() or 1.0)
-    if deviation.min() < _SMALLEST or 0 < peaks.max() < _SMALLEST:
-        raise InputError("The images have a band that varies by less than 1e-30. Multiply it up to a usual range.")
-    mixing = np.diag(1 / deviation)
-    if bands > most_bands:
-        mixing = mixing @ np.linalg.eigh(mixing @ covariance @ mixing)[1][:, -most_bands:]
+            unit_scatter += each.scatter / _or_one(each.magnitude) / _or_one(each.magnitude)[:, None]
+            summaries.append((*each[:-1], np.sqrt(each.scatter.diagonal() / pixels)))
+    dtypes, lows, peaks, magnitudes, means, within = map(np.array, zip(*summaries))
+    if 0 < peaks.max() < _SMALLEST:
+        raise InputError(_TOO_FAINT)
+    kept = _standardising(means, scatter / (len(rows) * pixels), most_bands)
     seen = fit_range(lambda at: images.name(rows[at]), dtypes, float(lows.min()), peaks)
     shown = within[within.any(axis=1)]
     seen = replace(seen, least_deviations=shown.min(axis=0) if len(shown) else np.zeros(bands))
-    return ImageIntake(size, offset, mixing.astype(np.float32), seen)
+
+    brightness = magnitudes.mean(axis=0)
+    brightness = np.where(brightness > 0, brightness, brightness.max() or 1.0)
+    covariance = unit_scatter * np.outer(brightness, brightness) / (len(rows) * pixels)
+    ignored = _standardising(means / _or_one(magnitudes) * brightness, covariance, most_bands)
+    return {"keep": ImageIntake(size, *kept, seen), "ignore": ImageIntake(size, *ignored, seen, brightness)}
+
+
+def _standardising(means: np.ndarray, within: np.ndarray, most_bands: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offset and the mixing for images with these means, and this covariance of bands `within` an image."""
+    offset = means.mean(axis=0)
+    covariance = within + (means - offset).T @ (means - offset) / len(means)
+    deviation = np.sqrt(covariance.diagonal())
+    deviation = np.where(deviation > _ROUNDING * np.abs(offset), deviation, deviation.max() or 1.0)
+    if deviation.min() < _SMALLEST:
+        raise InputError(_TOO_FAINT)
+    mixing = np.diag(1 / deviation)
+    if len(offset) > most_bands:
+        mixing = mixing @ np.linalg.eigh(mixing @ covariance @ mixing)[1][:, -most_bands:]
+    return offset, mixing.astype(np.float32)
+
+
+def band_magnitudes(pixels: np.ndarray) -> np.ndarray:
+    """The mean absolute value (n, bands) in each band of images (n, height, width, bands)."""
+    sizes = pixels if pixels.dtype.kind in "bu" else np.abs(pixels, dtype=np.result_type(pixels, np.float32))
+    # Whole rows are added first, which NumPy does far faster than a few bands at a time.
+    return sizes.sum(axis=1, dtype=np.float64).mean(axis=1) / pixels.shape[1]
+
+
+def over_bands(pixels: np.ndarray, divisors: np.ndarray) -> np.ndarray:
+    """Each band of each image over its entry in `divisors` (n, bands). A black band stays black."""
+    count, height, width, _ = pixels.shape
+    pixels = np.broadcast_to(pixels, (count, height, width, divisors.shape[1]))
+    dtype = np.result_type(pixels, np.float32)
+    rows = np.tile(_or_one(divisors.astype(dtype)), width)[:, None]
+    return (pixels.reshape(count, height, -1) / rows).reshape(pixels.shape)
+
+
+def _or_one(values: np.ndarray) -> np.ndarray:
+    return np.where(values > 0, values, 1)
+
+
+def _with_bands(pixels: np.ndarray, bands: int) -> np.ndarray:
+    """Colour images as grey ones, if there is to be one band."""
+    return pixels @ _LUMA if pixels.shape[3] == 3 and bands == 1 else pixels
 
 
 def resize(batch: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -183,8 +252,6 @@ def _resampling(length: int, out: int) -> np.ndarray:
 
 def _sized(pixels: np.ndarray, size: tuple[int, int], offset: np.ndarray) -> np.ndarray:
     """Float32 pixels less `offset`, which goes first so that a large one costs no digits."""
-    if pixels.shape[3] == 3 and len(offset) == 1:
-        pixels = pixels @ _LUMA
     centred = np.empty((*pixels.shape[:3], len(offset)), np.float32)
     np.subtract(pixels, offset.astype(np.result_type(pixels, np.float32)), out=centred, casting="unsafe")
     return resize(centred, size)

@@ -66,11 +66,14 @@ def probes(images: np.ndarray) -> np.ndarray:
     return images[:, down // 2 :: down, across // 2 :: across].reshape(len(images), -1, images.shape[3])
 
 
-def empty_band(images: np.ndarray, least_deviations: np.ndarray) -> tuple[int, int] | None:
-    """The first image and band that shows nothing, though it always did in training and another band does."""
-    flat = least_deviations / _FLAT
-    for row in np.flatnonzero((np.ptp(probes(images), axis=1) < flat).any(axis=1)):
-        ranges = np.ptp(images[row], axis=(0, 1))
+def empty_band(images: np.ndarray, least_deviations: np.ndarray, gains: np.ndarray | None) -> tuple[int, int] | None:
+    """The first image and band that shows nothing, though it always did in training and another band does.
+
+    `gains` (n, bands) are those that the images have lost, if any.
+    """
+    flat, gains = least_deviations / _FLAT, np.ones((len(images), 1)) if gains is None else gains
+    for row in np.flatnonzero((gains * np.ptp(probes(images), axis=1) < flat).any(axis=1)):
+        ranges = gains[row] * np.ptp(images[row], axis=(0, 1))
         if (ranges < flat).any() and (ranges > 2 * least_deviations)[least_deviations > 0].any():
             return int(row), int(np.argmax(ranges < flat))
     return None

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from hkm.auto.gain import gain_choice
 from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.image.design import design, patch_sizes
-from hkm.auto.image.intake import ImageIntake, fit_intake
+from hkm.auto.image.gain import chosen_gain, without_gain
+from hkm.auto.image.intake import ImageIntake, fit_intake, fit_intakes
 from hkm.auto.image.search import GRIDS, ImageSearch, Size
 from hkm.auto.image.views import ImageViews
 from hkm.auto.network_model import column_shares
@@ -114,16 +116,20 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
         check_head_room(task, 0)  # its width is known once it is fitted
-        intake = fit_intake(images, rows, sizes[0], MAX_BANDS)
-        return Design(intake, given, {"resolution": _text(sizes[0]), "network": "as given"}, {})
+        intake = fit_intake(images, rows, sizes[0], MAX_BANDS, settings.gain)
+        choices = {"resolution": _text(sizes[0]), **gain_choice(intake.gain, settings.gain), "network": "as given"}
+        return Design(intake, given, choices, {})
 
     coarse = sizes[-1]
     sizes = sizes if effort.depth else sizes[:1]
-    intake = fit_intake(images, rows, max(sizes), MOST_BANDS)
+    intakes = fit_intakes(images, rows, max(sizes), MOST_BANDS)
+    intake = intakes["ignore" if settings.gain == "ignore" else "keep"]
     probe_bytes = 4 * (prod(intake.shape) + 16 * effort.probe_width * sum(grid**2 for grid in GRIDS))
     rows = sample_rows(task, min(len(rows), max(2, current().memory // (3 * probe_bytes))), settings.seed)
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
+    if settings.gain == "auto" and chosen_gain(intakes, sample, task[rows], settings.seed) == "ignore":
+        intake, sample = intakes["ignore"], without_gain(intakes, sample)
     search = ImageSearch(sample, task[rows], effort.probe_width, rng, streamed)
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
@@ -136,6 +142,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth, spread=spread)
     choices = {
         "resolution": _text(size),
+        **gain_choice(intake.gain, settings.gain),
         "patches": _patches(network),
         "pooling": f"{grid}x{grid} grid" if grid > 1 else "global",
     }

@@ -37,6 +37,10 @@ class ImageViews(SketchedModel):
     evidence_cells = 6
     likeness = Likeness(_moves, _signatures, near=0.25)  # room for resizing and JPEG
 
+    @property
+    def gain(self) -> str:
+        return self.intake.gain
+
     def inputs(self, X: Any) -> Source:
         return self.intake(Images(X))
 

@@ -12,6 +12,7 @@ from hkm.layers import Group
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
+from hkm.runtime.sampling import generator
 
 MOST_CHANNELS = 64  # more are reduced to this many principal components
 LEAST_LENGTH = 3
@@ -30,7 +31,8 @@ class SeriesIntake:
     """Each channel becomes (x - offset) / scale; with no `offset`, each series loses its own mean.
 
     `length` is the usual one, `cyclic` says that a series' end joins its start, and `mixing` (channels, components)
-    reduces very many channels. `range` is that of the training series, if it was stored.
+    reduces very many channels. `range` is that of the training series, if it was stored. Where `gain` is
+    "ignore", each channel of each series is first scaled to the usual root mean square.
     """
 
     length: int
@@ -40,6 +42,7 @@ class SeriesIntake:
     cyclic: bool = False
     range: SeriesRange | None = None
     clip: float = _LARGEST
+    gain: str = "keep"
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -52,7 +55,17 @@ class SeriesIntake:
             offset = np.zeros_like(offset) if np.all(np.abs(offset) < 100 * scale) else None
         if group.name is None:  # it may mix the channels and change a series' mean
             offset, scale = np.zeros_like(scale), np.full_like(scale, scale.mean())
+            if self.gain == "ignore" and not self._commutes(group):
+                raise InputError("This symmetry mixes the channels, so their gains cannot be ignored. Keep gain.")
         return replace(self, offset=offset, scale=scale, cyclic="shifts" in group.factors)
+
+    def _commutes(self, group: Group) -> bool:
+        """Whether a series whose channels have one size keeps that under `group`."""
+        shape = (self.length, len(self.scale))
+        series = generator(0).standard_normal((1, *shape))
+        series /= np.linalg.norm(series, axis=1)
+        sizes = [np.linalg.norm(group.act(series, element), axis=1) for element in range(group.order(shape))]
+        return bool(np.allclose(sizes, 1, atol=1e-5))
 
     def checked(self, series: Series) -> "Inputs":
         """New series as the network sees them, with a warning if they are plainly unlike the training series."""
@@ -73,12 +86,27 @@ class SeriesIntake:
         """Float64 series (count, length, channels), which are overwritten, as the network sees them."""
         gaps = np.isnan(block)
         with np.errstate(over="ignore"):
-            block -= _means(block)[:, None] if self.offset is None else self.offset
-            block /= self.scale
+            if self.gain == "ignore":
+                self._level(block)
+            else:
+                block -= _means(block)[:, None] if self.offset is None else self.offset
+                block /= self.scale
         np.clip(block, -self.clip, self.clip, out=block)
         if gaps.any():
             return [self._finished(_filled(item, holes, self.cyclic)) for item, holes in zip(block, gaps)]
         return self._finished(block)
+
+    def _level(self, block: np.ndarray) -> None:
+        """Standardise a block in place, whatever each channel's gain. Silence stays silent."""
+        peaks = np.fmax.reduce(np.abs(block), axis=1, keepdims=True)
+        block /= np.where(peaks > 0, peaks, 1)  # so that no square overflows
+        if self.offset is None:
+            block -= _means(block)[:, None]
+        sizes = np.sqrt(_means(block**2))[:, None]
+        block /= np.where(sizes > _ROUNDING, sizes, np.inf)
+        if self.offset is not None:
+            block *= np.hypot(self.offset / self.scale, 1)
+            block -= self.offset / self.scale
 
     def _finished(self, samples: np.ndarray) -> np.ndarray:
         samples = samples if samples.shape[-2] >= LEAST_LENGTH else samples.repeat(LEAST_LENGTH, axis=-2)

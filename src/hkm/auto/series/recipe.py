@@ -2,11 +2,12 @@
 
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
+from hkm.auto.gain import gain_choice, keeping_is_better
 from hkm.auto.head import GAMMAS, GRAM_MOST, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
@@ -47,6 +48,7 @@ _EFFORTS = {
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300
+_SAME_GAIN = 1.02  # series whose deviations are within this ratio were standardised one by one, and need no probe
 _STREAMED = 2500  # a head that streams its features is linear, and gets as many as this many series would
 _MOST_STREAMED = 20_000  # features whose normal equations fit the default memory budget
 
@@ -107,7 +109,9 @@ def _choose(
     columns = max(effort.least_columns, min(affordable, room))
     least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
     check_head_room(task, columns if given is None else 0, least=least)
-    intake = _intake(series, task, settings.seed)
+    by_hand = group not in ("auto", None) and as_group(group).name is None  # such a group may mix the channels
+    asked = "keep" if by_hand and settings.gain == "auto" else settings.gain
+    intake = _intake(series, task, asked, settings.seed)
     if seems_transposed(intake.length, series.channels):
         warnings.warn(
             f"The series have {series.channels:,} channels and a length of only {series.samples // len(series):,}. "
@@ -118,7 +122,7 @@ def _choose(
         as_group(group).order(intake.shape)
         intake = intake.under(as_group(group))
     if given is not None:
-        return intake, given, {**_described(intake), "network": "as given"}, {}
+        return intake, given, {**_described(intake, asked), "network": "as given"}, {}
 
     rows = effort.probe_rows * (2 if len(task) > _MANY else 1)
     search = _search(series, intake, task, rows, max(64, int(affordable / 64)), settings.seed)
@@ -130,18 +134,35 @@ def _choose(
     mix = search.mix(group)
     network = Designer(search.items, intake.shape, rng).network(group, mix, columns)
     views = ", ".join(f"{name} {share:.0%}" for name, share in zip(VIEWS, mix.views))
-    return intake, network, {**_described(intake), "views": views, "pooling": str(mix)}, search.symmetry_scores
+    return intake, network, {**_described(intake, asked), "views": views, "pooling": str(mix)}, search.symmetry_scores
 
 
-def _intake(series: Series, task: Task, seed: int) -> SeriesIntake:
-    """Levels that differ are kept, and those that dwarf all else removed, unless the opposite is clearly better."""
-    kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, seed))
-    removed = replace(kept, offset=None)
-    if spread < 0.02:
-        return removed
-    options = (kept, removed) if spread < 10 else (removed, kept)
-    usual, other = (_search(series, option, task, _INTAKE_ROWS, 128, seed).losses() for option in options)
-    return options[gain(usual, other, 1.5) > 0]
+def _intake(series: Series, task: Task, asked: str, seed: int) -> SeriesIntake:
+    """Levels that differ are kept, and those that dwarf all else removed, unless the opposite is clearly better.
+
+    Then gain is ignored, unless keeping it is clearly better or was `asked` for.
+    """
+    levels_kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, seed))
+
+    @cache
+    def option(levels: bool, treatment: str) -> SeriesIntake:
+        return replace(levels_kept, offset=levels_kept.offset if levels else None, gain=treatment)
+
+    @cache
+    def losses(levels: bool, treatment: str) -> np.ndarray:
+        return _search(series, option(levels, treatment), task, _INTAKE_ROWS, 128, seed).losses()
+
+    treatment, levels = "ignore" if asked == "ignore" else "keep", 0.02 <= spread < 10
+    if spread >= 0.02 and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
+        levels = not levels
+    if asked == "auto":
+        assert levels_kept.range is not None
+        least, most = levels_kept.range.deviations
+        alike = not levels and np.all(most <= _SAME_GAIN * least)
+        treatment = (
+            "ignore" if alike or not keeping_is_better(losses(levels, "ignore"), losses(levels, "keep")) else "keep"
+        )
+    return option(levels, treatment)
 
 
 def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width: int, seed: int) -> SeriesSearch:
@@ -151,8 +172,9 @@ def _search(series: Series, intake: SeriesIntake, task: Task, count: int, width:
     return SeriesSearch(Inputs(series, intake)[rows], intake.shape, task[rows], width, seed)
 
 
-def _described(intake: SeriesIntake) -> dict[str, str]:
+def _described(intake: SeriesIntake, asked: str) -> dict[str, str]:
     choices = {"levels": "each series' mean is removed" if intake.offset is None else "kept"}
+    choices |= gain_choice(intake.gain, asked)
     if intake.mixing is not None:
         choices["channels"] = f"{intake.shape[1]} principal components of {len(intake.scale):,}"
     return choices

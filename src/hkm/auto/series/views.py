@@ -34,6 +34,10 @@ class SeriesViews(SketchedModel):
     # Smooth series lie closer together than pictures, and are seldom recompressed.
     likeness = Likeness(_moves, _signatures, near=0.05)
 
+    @property
+    def gain(self) -> str:
+        return self.intake.gain
+
     def inputs(self, X: Any) -> Inputs:
         return self.intake.checked(Series(X))
 

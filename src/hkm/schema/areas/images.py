@@ -21,6 +21,7 @@ AREA = Area(
             offset="A number for each band",
             mixing="A matrix from bands to channels",
             range="The training images' `Range`",
+            brightness=Field("If gain is ignored, the mean magnitude to which each band is first scaled", default=None),
         ),
         Record(
             "Range",

@@ -24,6 +24,9 @@ AREA = Area(
             cyclic="Whether a series' end joins its start",
             range=Field("The `SeriesRange`, if it is known", default=None),
             clip="The largest magnitude that a sample may then have",
+            gain=Field(
+                'With "ignore", each channel is first scaled to the size that offset and scale give', default="keep"
+            ),
         ),
         Record(
             "SeriesRange",
