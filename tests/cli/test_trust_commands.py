@@ -64,7 +64,7 @@ def test_fit_prints_the_estimate_beside_the_baseline_and_writes_the_report(folde
     ],
 )
 def test_files_are_left_out_by_subfolder_pattern_or_column(folder, tmp_path, monkeypatch, arguments):
-    monkeypatch.setattr("hkm.auto.head.first_alike", lambda gram: np.arange(len(gram)))
+    monkeypatch.setattr("hkm.auto.head.first_alike", lambda gram, _: np.arange(len(gram)))
     result = run("fit", folder / arguments[0], "-o", tmp_path / "m.hkm", *LOW, "--leave-out-by", *arguments[1:])
     model = hkm.load(tmp_path / "m.hkm")
     assert "Leaving out 6 groups" in result.stderr

@@ -24,6 +24,7 @@ PROBE_ROWS = 1000
 STREAMED_SAMPLE = 2000
 HELD_GRAM_MOST = 3000
 
+_ALIKE = 0.006  # a squared distance between copies, which is a little more than rounding to bytes can make
 _SCALE_ROWS = 1000
 _CHOICE_ROWS = 2000
 
@@ -123,7 +124,7 @@ def fit_head(
     rest = np.setdiff1d(np.arange(count), first)
     kept[rest] = read_bytes(rest)
     gram = scaler.gram(kept)
-    head = _head_on(scaler, kept, gram, with_copies_grouped(task, first_alike(gram)), gammas, seed)
+    head = _head_on(scaler, kept, gram, with_copies_grouped(task, first_alike(gram, _ALIKE)), gammas, seed)
     if count <= HELD_GRAM_MOST:
         vars(head)["gram"] = gram
     return head

@@ -1,14 +1,18 @@
 """Standardised features, their form as bytes, and the dot products of those."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from hkm.runtime.byte_products import LARGEST, Segments, byte_products
 from hkm.runtime.codec import stored
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 
-_STEP = 1 / 12  # of a deviation: kept features are bytes, whose rounding adds 0.06% to their variance
-_MOST_STEPS = 127  # that a signed byte holds
+_STEP = 1 / 6  # of a deviation: kept features are bytes, whose rounding adds 0.2% to their variance
+_SHORTEST_SEGMENTS = 64  # columns of one weight, on average, for which products of whole numbers are the quicker
+_LEAST_SIDE, _MOST_SIDE = 512, 1024  # of a tile of products: each row is packed once for a tile, so larger is quicker
+_SIDE_STEP = 64  # a side is a multiple of this, which fills whole panels
 CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 
 
@@ -17,13 +21,14 @@ CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 class Scaler:
     """Columns to clip((f - mean) / scale) * weight, with a total variance of 1.
 
-    Kept features are bytes, which count in `step`s of `scale`. The clip is where bytes end.
+    Kept features are bytes, which count in `step`s of `scale`. The clip is at `most_steps`.
     """
 
     mean: np.ndarray
     scale: np.ndarray
     weight: np.ndarray
     step: float = _STEP
+    most_steps: int = LARGEST
 
     @classmethod
     def fit(cls, features: np.ndarray, shares: np.ndarray | None = None) -> "Scaler":
@@ -64,30 +69,50 @@ class Scaler:
             products += rows[:, columns] @ self.from_bytes(kept, columns).T
         return products
 
+    def kept_products(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
+        """The float32 dot products of two sets of kept rows, on the calling thread."""
+        if self._segments is not None:
+            return byte_products(A, B, self._segments)
+        products = np.zeros((len(A), len(B)), np.float32)
+        for columns in spans(A.shape[1], CHUNK):
+            left = self.from_bytes(A, columns)
+            products += left @ (left if B is A else self.from_bytes(B, columns)).T
+        return products
+
     def gram(self, kept: np.ndarray) -> np.ndarray:
-        """The dot products of kept rows, in square tiles. Few rows are cut by columns too, to feed every thread."""
-        count, width = kept.shape
-        side = max(64, rows_per_tile(4 * CHUNK, ideal_bytes=np.inf, most=2048) // 64 * 64)
-        sides, strips = spans(count, side), spans(width, 4 * CHUNK if count <= 4096 else width)
-        tiles = [(a, b, strip) for a in sides for b in sides if b.start <= a.start for strip in strips]
+        """The dot products of kept rows, in square tiles."""
+        sides = spans(len(kept), tile_side(len(kept)))
+        tiles = [(a, b) for a in sides for b in sides if b.start <= a.start]
 
-        def work(tile: tuple[slice, slice, slice]) -> np.ndarray:
-            a, b, strip = tile
-            block = np.zeros((a.stop - a.start, b.stop - b.start), np.float32)
-            for start in range(strip.start, strip.stop, CHUNK):
-                left = self.from_bytes(kept[a], slice(start, start + CHUNK))
-                block += left @ (left if a == b else self.from_bytes(kept[b], slice(start, start + CHUNK))).T
-            return block
+        def work(tile: tuple[slice, slice]) -> np.ndarray:
+            left = kept[tile[0]]
+            return self.kept_products(left, left if tile[0] == tile[1] else kept[tile[1]])
 
-        gram, scratch = np.zeros((count, count), np.float32), 8 * side * (side + CHUNK)
-        for block, (a, b, _) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=scratch), tiles):
-            gram[a, b] += block
-            if a != b:
-                gram[b, a] += block.T
+        gram, scratch = np.empty((len(kept), len(kept)), np.float32), tile_bytes(sides[0].stop)
+        for block, (a, b) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=scratch), tiles):
+            gram[a, b], gram[b, a] = block, block.T
         return gram
+
+    @cached_property
+    def _segments(self) -> Segments | None:
+        """None if the bytes are too large, or their weights too varied, to be multiplied as whole numbers."""
+        segments = Segments.of((self.weight * np.float64(self.step)) ** 2)
+        varied = len(segments.weights) > 1 + len(self.weight) / _SHORTEST_SEGMENTS
+        return None if varied or self.most_steps > LARGEST else segments
 
     def _deviations(self, features: np.ndarray) -> np.ndarray:
         deviations = features - self.mean
         deviations /= self.scale
-        limit = _MOST_STEPS * self.step
+        limit = self.most_steps * self.step
         return np.clip(deviations, -limit, limit, out=deviations)
+
+
+def tile_side(count: int) -> int:
+    """The rows on each side of a tile of products among `count` rows: at most a quarter, to feed the threads."""
+    wanted = int(np.clip(count // 4, _LEAST_SIDE, _MOST_SIDE))
+    return max(1, rows_per_tile(4 * CHUNK, ideal_bytes=np.inf, most=wanted) // _SIDE_STEP) * _SIDE_STEP
+
+
+def tile_bytes(side: int) -> float:
+    """The scratch space of such a tile."""
+    return 8 * side * (2 * side + CHUNK)

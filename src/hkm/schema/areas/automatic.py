@@ -68,7 +68,8 @@ AREA = Area(
             mean="Each feature's mean",
             scale="Its standard deviation, with a floor",
             weight="Its weight",
-            step="The deviations that one unit of a kept byte stands for. The clip is at 127 steps",
+            step="The deviations that one unit of a kept byte stands for",
+            most_steps=Field("The steps at which the clip is", default=127),
         ),
     ),
 )
