@@ -21,7 +21,7 @@ from hkm.layers.structure import Branching
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
 from hkm.runtime.tiles import rows_per_tile, spans
-from hkm.torch import exact
+from hkm.torch import duals, exact
 from hkm.torch.module import NetworkModule
 from hkm.torch.threads import torch_threads
 
@@ -150,7 +150,7 @@ class TorchDevice:
 
     def on_arrays(self, compute: Callable[..., list[Tensor]]) -> np.ndarray:
         with self._working():
-            return torch.stack(compute(self._put, exact.dual)).cpu().numpy()
+            return torch.stack(compute(self._put, duals.dual)).cpu().numpy()
 
     @contextmanager
     def _working(self) -> Iterator[None]:

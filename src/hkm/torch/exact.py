@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import product
-from math import pi
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 
 from hkm.kernels.exact import duals, planner
 from hkm.kernels.exact.planner import Program
+from hkm.torch.duals import dual
 
 _TEMPORARIES = 24  # arrays of the size of one operation's tasks
 
@@ -107,69 +107,3 @@ def _series(correlation: Tensor, x: Tensor, p: Tensor, y: Tensor, q: Tensor, ter
     for n in reversed(range(terms)):
         value, slope = value * correlation + x[p + n] * y[q + n], slope * correlation + value
     return value, slope
-
-
-def _mixture(k: Tensor, x: Tensor, y: Tensor, gap: Tensor, numbers: list[float]) -> tuple[Tensor, Tensor]:
-    terms = list(zip(numbers[1::3], numbers[2::3], numbers[3::3]))
-    means, inverses, slope = [], [], 0 * k + 0.25
-    for side in (x, y):
-        variances = [side * side + scale * scale for scale, _, _ in terms]
-        inverses.append([torch.where(each > torch.finfo(k.dtype).tiny, each.rsqrt(), 0) for each in variances])
-        rises = [
-            even * side * (side * over) / (1 + scale * over) for (scale, even, _), over in zip(terms, inverses[-1])
-        ]
-        means.append(numbers[0] + sum(rises))
-        slope = slope + sum(odd * over for (_, _, odd), over in zip(terms, inverses[-1])) / 2
-    value, span = means[0] * means[1] + k * slope, gap + 2 * k.abs()
-    for ((r, even_x, odd_x), over_x), ((s, even_y, odd_y), over_y) in product(*(zip(terms, each) for each in inverses)):
-        inverse = over_x * over_y
-        cosine = ((gap * inverse) * (span * inverse) + (x * s * inverse) ** 2 + (r * over_x) ** 2).sqrt()
-        tangent = k * inverse / (1 + cosine)
-        angle = 2 * tangent.atan()
-        value, slope = value + even_x * even_y * k * (angle - tangent), slope + even_x * even_y * angle
-        if odd := odd_x * odd_y:
-            value, slope = value + odd * angle, slope + odd * inverse / cosine
-    return value, slope
-
-
-def dual(formula: int, k: Tensor, x: Tensor, y: Tensor, inverse: Tensor, numbers: list[float]) -> tuple[Any, Any]:
-    """The formulas of `kernels.exact.duals`."""
-    gap = x * y - k.abs()
-    gap = torch.where(gap > 8 * torch.finfo(k.dtype).eps * k.abs(), gap, 0)
-    if formula == duals.SPHERE:
-        return k * inverse, inverse
-    if formula == duals.BALL:
-        inverse = (x * x + numbers[0]).rsqrt() * (y * y + numbers[0]).rsqrt()
-        return k * inverse, inverse
-    if formula == duals.MIXTURE:
-        return _mixture(k, x, y, gap, numbers)
-    if formula in (duals.RELU, duals.RAMP, duals.JUMP):
-        t = gap * inverse
-        sine = (t * (2 - t)).sqrt()
-        if formula == duals.JUMP:
-            return torch.where(inverse > 0, numbers[0] + numbers[1] * torch.atan2(k * inverse, sine), 0), 0 * k
-        angle = torch.atan2(sine, 1 - t) / (2 * pi)
-        value, slope = x * y * sine / (2 * pi) - angle * k.abs() + k.relu() / 2, torch.where(k > 0, 0.5 - angle, angle)
-        leak, rest = numbers if formula == duals.RAMP else (0.0, 1.0)
-        return leak * k + rest * value, leak + rest * slope
-    determinant = gap * (gap + 2 * k.abs())
-    if formula == duals.ERFS:
-        value, slope = 0 * determinant + numbers[0], 0 * determinant
-        for (v, a), (w, b) in product(zip(numbers[1::2], numbers[2::2]), repeat=2):
-            root = (1 + 2 * ((a * x) ** 2 + (b * y) ** 2) + (2 * a * b) ** 2 * determinant).sqrt()
-            value, slope = (
-                value + 2 / pi * v * w * torch.atan2(2 * a * b * k, root),
-                slope + 4 / pi * v * w * a * b / root,
-            )
-        return value, slope
-    if formula == duals.GELU:
-        square = 1 + x * x + y * y + determinant
-        root, over_x, over_y = square.sqrt(), 1 / (1 + x * x), 1 / (1 + y * y)
-        angle, alike = torch.atan2(k, root), (k * over_x) * (k * over_y)
-        value = k * angle + alike / root + (x * x * over_x) * (y * y * over_y) * root
-        slope = angle + k / root * ((3 + x * x + y * y) * over_x * over_y + alike / square)
-        return k / 4 + value / (2 * pi), 0.25 + slope / (2 * pi)
-    size, rate, phase = numbers
-    near, far = size * torch.exp(-rate * ((x - y) ** 2 / 2 + gap)), torch.expm1(-2 * rate * k.abs())
-    same, opposite = torch.where(k > 0, 0, far), phase * torch.where(k > 0, far, 0)
-    return near * (1 + phase + same + opposite), rate * near * (1 - phase + same - opposite)

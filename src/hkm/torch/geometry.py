@@ -29,6 +29,11 @@ def channels_first(shape: Shape) -> Shape:
     return (shape[-1], *shape[:-1])
 
 
+def looks_channels_first(shape: Shape) -> bool:
+    """Whether this is plainly the shape of a square grey or colour image in PyTorch's order."""
+    return len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 4 and shape[1] == shape[2]
+
+
 class Windows(nn.Module):
     """The windows of a layer. `margins` is PyTorch's own `padding` argument, if that gives these windows."""
 
@@ -83,15 +88,16 @@ class Action(nn.Module):
 
     table: Tensor
 
-    def __init__(self, group: str | Group, shape: Shape) -> None:
+    def __init__(self, group: str | Group, shape: Shape, dtype: torch.dtype | None = None) -> None:
         super().__init__()
+        dtype = dtype or torch.get_default_dtype()
         self.group = group = as_group(group)
         self.order = group.order(shape)
         self.factors = [(name, Group(name).order(shape)) for name in group.factors]
         if group.permutations is not None:
             self.register_buffer("table", torch.tensor(group.permutations), persistent=False)
         elif group.matrices is not None:
-            self.register_buffer("table", tensor(group.matrices), persistent=False)
+            self.register_buffer("table", torch.tensor(group.matrices, dtype=dtype), persistent=False)
 
     def forward(self, batch: Tensor, elements: Sequence[int] | None = None) -> Tensor:
         """(elements, n, ...): every item under each of `elements`, by default all."""

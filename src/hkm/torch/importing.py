@@ -22,9 +22,20 @@ _MOST_COPIES = 16
 def from_module(module: nn.Module) -> Network:
     """The network, weights included, that computes what `module` does in evaluation mode, with channels last.
 
-    It reads convolutions, linear layers, batch and layer norm, common activations, pooling, dropout, flattening, arithmetic with
-    constants, sums and concatenations of branches, and the modules of `to_module`. Anything else is refused by name.
+    Parameters
+    ----------
+    module : torch.nn.Module
+        Made of convolutions, linear layers, batch and layer norm, common activations, pooling, dropout, flattening,
+        arithmetic with constants, sums and concatenations of branches, and the modules of `to_module`. Anything else
+        is refused by name.
 
+    Returns
+    -------
+    Network
+        It holds copies of the weights, and needs no PyTorch.
+
+    Examples
+    --------
     >>> from_module(nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()))
     Network([Conv((3, 3), padding=(0, 0), templates=<array 8x3x3x3>, bias=<array 8>), Relu()])
     """

@@ -19,7 +19,7 @@ from hkm.layers.structure import fan_ins, walk
 from hkm.runtime.errors import InputError, check_choice, check_count
 from hkm.runtime.sampling import generator
 from hkm.runtime.source import Mapped
-from hkm.torch.geometry import Action, channels_first
+from hkm.torch.geometry import Action, channels_first, looks_channels_first
 from hkm.torch.plain import check_function, root_mean_square
 from hkm.torch.readings import Linear, current_chain, read_chain
 
@@ -75,13 +75,32 @@ def to_module(
     parameterization: str = "ntk",
     random_state: Any = None,
 ) -> nn.Module:
-    """`network` as a trainable module. `input_shape` has its channels last; the module's batches have them first.
+    """`network` as a trainable module. Its batches have their channels first, as is usual in PyTorch.
 
     Arrays that the network lacks are drawn as `NetworkFeatures` draws them, with standard normal noise in place of
-    data; to start from real data, pass a fitted transformer's `network_`. Under the "ntk" `parameterization` drawn
-    weights are parameters of deviation 1 times a fixed scale; under "standard" they are the parameters themselves.
-    `random_state=None` follows `torch.manual_seed`.
+    data; to start from real data, pass a fitted transformer's `network_`.
 
+    Parameters
+    ----------
+    network : Network
+        Any layers, pooling and group.
+    input_shape : tuple
+        The shape of an item, with its channels last.
+    width : int, default=256
+        The templates of each layer that has no width of its own.
+    parameterization : {"ntk", "standard"}, default="ntk"
+        Under "ntk" drawn weights are parameters of deviation 1 times a fixed scale. Under "standard" they are the
+        parameters themselves.
+    random_state : int, Generator or None, default=None
+        The seed of the drawn arrays. None follows `torch.manual_seed`.
+
+    Returns
+    -------
+    torch.nn.Module
+        For items of that one shape.
+
+    Examples
+    --------
     >>> from hkm.layers import Conv, GlobalPool, Relu
     >>> module = to_module(Network([Conv(3), Relu(), GlobalPool()], group="d4"), (8, 8, 3), width=16)
     >>> module(torch.ones(5, 3, 8, 8)).shape
@@ -90,7 +109,7 @@ def to_module(
     network, shape = check_network(network), check_shape(input_shape)
     width = check_count("width", width, most=MAX_WIDTH)
     check_choice("parameterization", parameterization, ("ntk", "standard"))
-    if len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) > 4 and shape[1] == shape[2]:
+    if looks_channels_first(shape):
         raise InputError(f"input_shape has its channels last. For these images write {(*shape[1:], shape[0])}.")
     rng = generator(int(torch.randint(2**62, (), device="cpu")) if random_state is None else random_state)
     noise = Mapped(lambda rows: rng.standard_normal((len(rows), *shape), np.float32), np.arange(_NOISE_ITEMS), shape)

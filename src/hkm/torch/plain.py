@@ -54,7 +54,7 @@ def apply(layer: Layer, batch: Tensor) -> Tensor:
         case layers.Ramps(threshold=threshold):
             return (torch.cat([batch, -batch], 1) - threshold * root_mean_square(batch, 1)).relu()
         case layers.Root(floor=floor):
-            return batch * (batch.abs() + floor).rsqrt() if floor > 1e-20 else batch.sign() * _root(batch.abs())
+            return batch * (batch.abs() + floor).rsqrt() if floor > 1e-20 else batch.sign() * root(batch.abs())
         case layers.Difference(padding=padding):
             return batch.diff() if padding == "valid" else batch.roll(-1, -1) - batch
         case layers.Winner(size=size):
@@ -79,10 +79,10 @@ def check_function(layer: layers.Elementwise) -> None:
 
 
 def root_mean_square(batch: Tensor, dim: int) -> Tensor:
-    return _root(batch.square().mean(dim, keepdim=True))
+    return root(batch.square().mean(dim, keepdim=True))
 
 
-def _root(values: Tensor) -> Tensor:
+def root(values: Tensor) -> Tensor:
     """The square root, with a slope of 0 at 0."""
     zero = values == 0
     return torch.where(zero, 0, torch.where(zero, 1, values).sqrt())

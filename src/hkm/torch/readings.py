@@ -19,7 +19,7 @@ from hkm.torch import plain
 from hkm.torch.geometry import Action, Windows, array, tensor
 from hkm.torch.modes import reduce
 
-_MECHANISMS: dict[str, Callable[[Tensor], Tensor]] = {
+MECHANISMS: dict[str, Callable[[Tensor], Tensor]] = {
     "softmax": lambda scores: scores.softmax(-1),
     "relu": torch.relu,
     "abs": torch.abs,
@@ -123,7 +123,7 @@ class Heads(Reading):
         split = (self.layer.heads, -1)
         keys, values, *queries = (project(batch).flatten(2).unflatten(1, split) for project in self.projections)
         scores = (queries[0] if queries else keys).mT @ keys * self.layer.score_scale(keys.shape[2])
-        weights = _MECHANISMS[self.layer.mechanism](scores)
+        weights = MECHANISMS[self.layer.mechanism](scores)
         return (values @ weights.mT).flatten(1, 2).unflatten(2, batch.shape[2:])
 
     def current(self) -> Layer:

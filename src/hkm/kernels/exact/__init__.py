@@ -7,4 +7,7 @@ with the formulas in `duals` and `rare_loops`. `recursion` joins them into a ker
 Some activations go through `mixtures` or `hermite`. Those of `hermite`, and the channels' `means`, are numbers for each
 position of an input, which the steps in `fields` read. `masks` adds dropout, and `explicit` runs the steps of a
 network with attention.
+
+`adjoint` gives gradients for the plain networks that `chains` plans, through `chain_loops`. Any other network's are
+recorded by PyTorch, from the steps of `explicit`.
 """

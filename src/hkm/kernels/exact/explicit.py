@@ -2,7 +2,7 @@
 
 The compiled loop never holds those, so here each step is a few operations on whole arrays. A state is a list of K
 and any T, each (pairs of inputs, pairs of rows, pairs of columns). Only operators and indexing are used, so that
-the same code runs on a device's arrays.
+the same code runs on a device's arrays, and on tensors that record their gradients.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,6 +19,7 @@ from hkm.kernels.exact.fields import Attend, Means, Series
 from hkm.kernels.exact.means import Known
 from hkm.kernels.exact.rare_loops import mixture
 from hkm.kernels.exact.steps import COLUMNS, ROWS, Affine, Blend, Mix, Pixels, Point, Step, Whole, has_deviations
+from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, Shape
 from hkm.runtime.devices import BATCH_GROWTH
 from hkm.runtime.jit import jit
@@ -48,7 +49,7 @@ class Explicit(Engine):
         super().__init__(layers, shape, dtype, ntk, same_masks)
         self.measured = [s for s in self.steps if isinstance(s, Pixels | Series | Attend) or has_deviations(s)]
         self.last_reader = {source: step for step in self.steps for source in step.inputs}
-        self._check_room(max(prod(step.extent) ** 2 for step in self.steps if isinstance(step, Attend | Whole)))
+        self._check_room(max((prod(step.extent) ** 2 for step in self.steps if isinstance(step, Attend)), default=1))
         self.needs = {axis: _needs(self.steps, axis) for axis in (ROWS, COLUMNS)}
         self.sizes = [len(self.needs[ROWS][step]) * len(self.needs[COLUMNS][step]) for step in self.steps]
         self._check_room(max(self.sizes))
@@ -61,8 +62,9 @@ class Explicit(Engine):
 
     def _check_room(self, largest: int) -> None:
         self.scratch_bytes = _TEMPORARIES * (1 + self.ntk) * self.dtype.itemsize * max(largest, _ENTRIES_AT_ONCE)
-        job = f"The working memory of this exact kernel with attention, for inputs of shape {self.shape},"
-        check_room(job, self.scratch_bytes, "use smaller inputs, or a stride before the attention")
+        job = f"The working memory of this exact kernel, for inputs of shape {self.shape},"
+        attends = any(isinstance(step, Attend) for step in self.steps)
+        check_room(job, self.scratch_bytes, "use smaller inputs" + attends * ", or a stride before the attention")
 
     def prepare(self, X: np.ndarray) -> Rows:
         self._check_room(max(self.sizes))
@@ -78,9 +80,9 @@ class Explicit(Engine):
 
     def _measure(self, X: np.ndarray, wholes: Rows, span: slice) -> list[np.ndarray]:
         items, own = X[span].reshape(-1, *self.shape), dict[Step, np.ndarray]()
-        diagonals = [each.real for each in self._wholes("block_diag", Rows((items, *wholes[span].parts)))]
+        diagonals = self._whole_states(self._wholes("block_diag", Rows((items, *wholes[span].parts))), np.asarray, 1)
         with np.errstate(all="ignore"):
-            _Pass(self, _NUMPY, own, own, tracks=1, items=items).run(diagonals)
+            Pass(self, _NUMPY, own, own, tracks=1, items=items).run(diagonals)
         for numbers in own.values():
             self._check_finite(numbers)
         peaks = [own[step][..., 0].max(axis=(1, 2)) for step in self.measured if has_deviations(step)]
@@ -121,18 +123,26 @@ class Explicit(Engine):
                 {step: put(numbers[chosen[span]]) for step, numbers in zip(self.measured, batch.parts[0].parts)}
                 for batch, chosen in ((A, left), (B, right))
             )
-            return _Pass(self, Arrays(put, dual), x, y, tracks=len(out)).run([whole[span] for whole in wholes])
+            given = self._whole_states([whole[span] for whole in wholes], put, len(out))
+            return Pass(self, Arrays(put, dual), x, y, tracks=len(out)).run(given)
 
         with np.errstate(all="ignore"):
             for span in spans(len(left), self._at_once() * (1 if device is None else BATCH_GROWTH)):
                 out[:, span] = compute(span, *_NUMPY) if device is None else device.on_arrays(partial(compute, span))
         return self._entries(out)
 
+    def _whole_states(self, wholes: list[np.ndarray], put: Callable[[np.ndarray], Array], tracks: int) -> list[State]:
+        return [
+            [put(factor * part) for part in (whole.real, whole.imag)[:tracks]]
+            for whole, (_, factor) in zip(wholes, self.wholes)
+        ]
 
-class _Pass:
+
+class Pass:
     """All the steps, for pairs of inputs whose measurements are `x` and `y`.
 
-    With `items` each input is paired with itself, and the pass fills in those measurements as it goes.
+    With `items` each input is paired with itself, and the pass fills in those measurements as it goes. Only that
+    takes more than operators, in the three methods that another kind of array has to replace.
     """
 
     def __init__(
@@ -143,17 +153,29 @@ class _Pass:
         y: Mapping[Step, Array],
         *,
         tracks: int,
-        items: np.ndarray | None = None,
+        items: Array | None = None,
     ) -> None:
         self.engine, self.arrays, self.x, self.y, self.tracks = engine, arrays, x, y, tracks
         self.known = None if items is None else Known(items, lambda dual: x[dual][..., 0])
 
-    def run(self, wholes: list[np.ndarray]) -> State:
+    def derive(self, step: Means | Series, known: Known) -> Array:
+        """What the step reads of each input."""
+        return fields.derive(step, known, ntk=self.engine.ntk)
+
+    def deviations(self, variances: Array) -> Array:
+        """The roots and their inverses, along a new last axis."""
+        roots = np.sqrt(np.maximum(variances, 0))
+        return np.stack([roots, np.where(variances > np.finfo(roots.dtype).tiny, 1 / roots, 0)], axis=-1)
+
+    def weigh(self, layer: Attention, scores: Array) -> Array:
+        """The attention weights."""
+        return layer.weigh(scores)
+
+    def run(self, wholes: list[State]) -> State:
         """K and any T, with an entry for each pair, given the same for the Whole steps."""
         engine, states = self.engine, dict[Step, State]()
-        for step, whole, (_, factor) in zip(engine.whole_steps, wholes, engine.wholes):
-            states[step] = [self.arrays.put(factor * part[:, None, None]) for part in (whole.real, whole.imag)]
-            del states[step][self.tracks :]
+        for step, whole in zip(engine.whole_steps, wholes):
+            states[step] = [track[:, None, None] for track in whole]
         for step in engine.steps:
             if not isinstance(step, Whole):
                 inputs = [[self._read(step, source, track) for track in states[source]] for source in step.inputs]
@@ -174,7 +196,7 @@ class _Pass:
 
     def _step(self, step: Step, *inputs: State) -> State:
         if self.known is not None and isinstance(step, Means | Series):
-            self.x[step] = fields.derive(step, self.known, ntk=self.engine.ntk)
+            self.x[step] = self.derive(step, self.known)
         elif self.known is not None and isinstance(step, Pixels):
             self.x[step] = self.known.items.reshape(-1, *step.extent, step.channels) * step.channels**-0.5
         match step:
@@ -219,9 +241,7 @@ class _Pass:
             rows, columns = (
                 np.flatnonzero(self.engine.needs[axis][step] % (step.extent[axis] + 1) == 0) for axis in (0, 1)
             )
-            variances = K[:, rows][:, :, columns]
-            roots = np.sqrt(np.maximum(variances, 0))
-            self.x[step] = np.stack([roots, np.where(variances > np.finfo(K.dtype).tiny, 1 / roots, 0)], axis=-1)
+            self.x[step] = self.deviations(K[:, rows][:, :, columns])
         numbers = duals.constants(step.dual, self.engine.dtype)
         K, slope = self.arrays.dual(duals.kind(step.dual), K, *self._sides(step, 0), self._product(step, 1), numbers)
         return [K, *(slope * T for T in carried)]
@@ -242,7 +262,7 @@ class _Pass:
             )
 
         if self.known is not None:
-            self.x[step] = step.layer.weigh(as_matrices(keys[0]))
+            self.x[step] = self.weigh(step.layer, as_matrices(keys[0]))
         attended = (self.x[step] @ as_matrices(track) @ self.y[step].swapaxes(1, 2) for track in values)
         return [
             each.reshape(-1, height, width, height, width).swapaxes(2, 3).reshape(values[0].shape) for each in attended
@@ -264,7 +284,7 @@ def _needs(steps: list[Step], axis: int) -> dict[Step, np.ndarray]:
         if isinstance(step, Attend):
             needs[step] = np.arange(step.extent[axis] ** 2)
         if (window := step.window(axis)) is not None:
-            job = "Planning this exact kernel with attention"
+            job = "Planning this exact kernel"
             check_room(job, 32 * len(needs[step]) * window.taps, "use smaller inputs")  # four arrays of 8 bytes
         read = needs[step] if window is None else window.reads(needs[step])[1]
         for source in step.inputs:

@@ -7,6 +7,7 @@ product of two independent branches that are not centred, for `Add`. An expressi
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import cos, pi
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -29,10 +30,10 @@ class Known:
         self.items, self.deviations = items, deviations
         self._means: dict[Mean, np.ndarray] = {}
 
-    def mean(self, expression: "Mean") -> np.ndarray:
-        """Its value. That is kept, since every later block of a residual network asks again."""
+    def mean(self, expression: "Mean", evaluate: Callable[["Mean", "Known"], Any] | None = None) -> np.ndarray:
+        """Its value, by NumPy or by `evaluate`. That is kept, as every later block of a residual network asks again."""
         if expression not in self._means:
-            self._means[expression] = expression.of(self)
+            self._means[expression] = evaluate(expression, self) if evaluate else expression.of(self)
         return self._means[expression]
 
 
