@@ -11,6 +11,7 @@ nav:
       - Tables: tables.md
       - How far to trust a model: trust.md
       - Decisions: decisions.md
+      - Gain and drift: drift.md
       - The command line: cli.md
       - Serving a model: serving.md
       - Past one laptop: scale.md

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from hkm.auto.drifts import Drifts
 from hkm.auto.recipe import Recipe
 from hkm.data.batches import is_frame, is_listed
 from hkm.data.images import LazyImages
@@ -22,6 +23,7 @@ class Kind:
     `items` is what its examples are called, in the plural. `claims(X, channels_first)` says whether `kind="auto"`
     should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
     have symmetries. `merge_copies(X, task)` may move the weight of repeated examples to their originals.
+    `drifts` are the changes under which a model can be tried.
     """
 
     name: str
@@ -31,6 +33,7 @@ class Kind:
     axes: int | None = None
     takes_backbone: bool = False
     merge_copies: Callable[[Any, Task], Task] = lambda X, task: task
+    drifts: Drifts | None = None
 
 
 def register(kind: Kind) -> None:

@@ -1,11 +1,14 @@
 """`hkm evaluate`."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
 
 from hkm.cli.inputs import Reader, inputs_for, load_automatic, load_predictor, need_labels, reads_data
 from hkm.cli.options import DataPaths, Json, ModelPath, Recall
 from hkm.cli.recall import move_operating_point
+from hkm.cli.stress import check_stress, print_stress, stress_facts, stressed
 from hkm.cli.terminal import print_facts, print_json, print_table
 from hkm.report.figures import choice_title, metric_texts, number_text
 
@@ -17,15 +20,28 @@ _CONFUSIONS_SHOWN = 15
 
 
 @reads_data
-def evaluate(read: Reader, model: ModelPath, data: DataPaths, recall: Recall = None, as_json: Json = False) -> None:
+def evaluate(
+    read: Reader,
+    model: ModelPath,
+    data: DataPaths,
+    recall: Recall = None,
+    stress: Annotated[
+        bool, Option("--stress", help="Also score images or series under ordinary drifts, such as blur or noise.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Score a model on labelled data: overall, per class, and what it confuses."""
-    estimator = load_automatic(model, "--recall") if recall else load_predictor(model)
+    needs = "--recall" if recall else "--stress" if stress else None
+    estimator = load_automatic(model, needs) if needs else load_predictor(model)
+    if stress:
+        check_stress(estimator)
     move_operating_point(estimator, recall)
     labelled = read(data, like=estimator)
     need_labels(labelled, data)
-    figures = evaluated(estimator, labelled).figures
+    result = evaluated(estimator, labelled)
+    figures, drifted = result.figures, stressed(estimator, labelled.X, result.given) if stress else None
     if as_json:
-        print_json(figures)
+        print_json(figures if drifted is None else {**figures, "stress": stress_facts(drifted)})
         return
     print_facts({"Examples": f"{figures['examples']:,}", **headline(figures)})
     if "per_class" in figures:
@@ -34,6 +50,8 @@ def evaluate(read: Reader, model: ModelPath, data: DataPaths, recall: Recall = N
         print()
         rows = [[name, *map(number_text, own.values())] for name, own in figures["per_target"].items()]
         print_table([["Target", "RMSE", "MAE", "R2"], *rows])
+    if drifted is not None:
+        print_stress(drifted, ".1%" if "accuracy" in figures else ".3f")
 
 
 def evaluated(model: Any, data: "Data") -> "Evaluation":

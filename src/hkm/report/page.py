@@ -18,6 +18,7 @@ from hkm.report.figures import choice_title, column_importances, metric_texts, n
 from hkm.report.galleries import mistakes, suspects
 from hkm.report.pictures import templates
 from hkm.report.sections import label_sections, target_sections
+from hkm.report.stress import stress_section
 from hkm.runtime.atomic import check_writable, replacing
 from hkm.runtime.errors import InputError, check_number
 
@@ -40,7 +41,7 @@ def write_report(
     path : str or path-like
         The file to write.
     X : array-like, list, data frame or image files, optional
-        The training inputs, from which the suspicious ones are pictured.
+        The training inputs, from which the suspicious ones are pictured. Without `test`, drifts are tried on some.
     names : sequence of str, optional
         A name for each training example, if the model has none or others.
     test_score : float, optional
@@ -100,7 +101,8 @@ def write_page(
     environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
     environment.filters["number_text"] = number_text
     environment.filters["choice_title"] = choice_title
-    page = environment.get_template("page.html").render(_contents(model, X, names), test_score=test_score, test=tested)
+    contents = {**_contents(model, X, names), "stress": stress_section(model, X, test)}
+    page = environment.get_template("page.html").render(contents, test_score=test_score, test=tested)
     with replacing(path) as draft:
         draft.write_text(page, "utf-8", errors="replace")
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 from hkm.auto.image.backbone import fit_backbone
+from hkm.auto.image.drifts import DRIFTS
 from hkm.auto.image.recipe import fit_images
 from hkm.auto.kinds import Kind, item_shape
 from hkm.auto.recipe import Model, Settings
@@ -20,4 +21,4 @@ def _claims(X: Any, channels_first: bool) -> bool:
     return isinstance(X, LazyImages) or len(item_shape(X)) >= 2
 
 
-KIND = Kind("image", items="images", fit=_fit, claims=_claims, axes=IMAGE_AXES, takes_backbone=True)
+KIND = Kind("image", items="images", fit=_fit, claims=_claims, axes=IMAGE_AXES, drifts=DRIFTS, takes_backbone=True)

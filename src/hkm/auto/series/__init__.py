@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.kinds import Kind, item_shape
+from hkm.auto.series.drifts import DRIFTS
 from hkm.auto.series.recipe import fit_series
 from hkm.auto.sketched_model import fit_with_copies_grouped
 from hkm.data.batches import is_listed
@@ -30,5 +31,10 @@ def _claims(X: Any, channels_first: bool) -> bool:
 
 
 KIND = Kind(
-    "series", items="series", fit=partial(fit_with_copies_grouped, fit_series), claims=_claims, axes=SERIES_AXES
+    "series",
+    items="series",
+    fit=partial(fit_with_copies_grouped, fit_series),
+    claims=_claims,
+    axes=SERIES_AXES,
+    drifts=DRIFTS,
 )
