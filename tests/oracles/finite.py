@@ -67,6 +67,24 @@ def dot(layer, patch):
     return layer.templates.reshape(len(layer.templates), -1) @ patch.ravel() + (0 if layer.bias is None else layer.bias)
 
 
+def spectrogram(layer, x):
+    """Dot products with each Gabor template, and triangles between the neighbouring bands' centres."""
+    size, times, cycles = layer.size, np.arange(layer.size), np.arange(layer.size // 2 + 1)
+    taper = 1 - np.cos(2 * np.pi * (times + 0.5) / size)
+    templates = taper / np.linalg.norm(taper) * np.exp(-2j * np.pi * np.outer(cycles, times) / size)
+    centres = [0, *(size * layer.frequencies), size / 2]
+    triangles = [
+        np.interp(cycles, [min(low, mid - 1), mid, max(high, mid + 1)], [0, 1, 0])
+        for low, mid, high in zip(centres, centres[1:], centres[2:])
+    ]
+
+    def bands(patch):
+        return [np.average(np.abs(templates @ patch) ** 2, axis=0, weights=each) for each in triangles]
+
+    power = slide(x, size, layer.stride or size // 2, layer.padding, 1, bands)
+    return np.log(layer.floor + power).reshape(len(power), layer.bands, -1)
+
+
 def weigh(mechanism, scores):
     if mechanism == "softmax":
         powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
@@ -156,6 +174,8 @@ def apply(layer, x):
             return attention(layer, x)
         case L.Ramps():
             return np.concatenate([np.maximum(s - layer.threshold * size, 0) for s in (x, -x)], axis=-1)
+        case L.FilterBank():
+            return spectrogram(layer, x)
         case L.Difference():
             return np.diff(np.concatenate([x, x[:1]]) if layer.padding == "circular" else x, axis=0)
         case L.Winner():

@@ -173,6 +173,8 @@ def later_models():
     standard = hkm.layers.Dense(b_std=0.5, parameterization="improved_standard")
     block = [hkm.layers.Attention(heads=2), hkm.layers.LayerNorm(), hkm.layers.Dropout(0.1), standard]
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
+    heard = hkm.Network([hkm.layers.FilterBank(4, bands=2), Conv(2), Relu()], group="negate")
+    yield "filter_bank", *on(rows, None, hkm.NetworkFeatures(heard, width=4, input_shape=(4, 1)))
     yield "infinite", *on(rows, np.sin(rows[:, 0]), hkm.InfiniteNetwork(hkm.Network([Dense(), Relu(), Dense()])))
 
 

@@ -48,6 +48,8 @@ CASES = [
         for mechanism in ("softmax", "relu", "abs", "identity")
     ),
     (Network([L.Attention(queries=L.Dense(), values=L.Dense(b_std=1, width=3)), L.Dense()]), SIGNAL),
+    *((Network([L.FilterBank(6, 3, 2, padding=edge, floor=0.1)], group="reverse"), SIGNAL) for edge in PADDINGS[:4]),
+    (Network([L.FilterBank(4, 2, floor=0.1), L.Conv(3), L.Relu(), L.GlobalPool()], group="shifts+negate"), SIGNAL),
     (Network([L.Conv(3, width=6), L.Winner(3), L.GlobalPool()]), SIGNAL),
     (Network([L.Conv(3, padding="circular"), L.Relu(), L.GlobalPool()], group="shifts", spread=True), SIGNAL),
     (Network([L.HW(L.Conv(3), L.Relu(), "c8"), L.GlobalPool()]), IMAGE),

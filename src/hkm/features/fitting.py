@@ -12,7 +12,7 @@ from hkm.features.patches import count_positions, normalise, windows
 from hkm.features.plan import plan
 from hkm.features.whitening import inverse_root, moments
 from hkm.kernels.distances import squared_distances
-from hkm.layers import HW, Attention, Conv, Dense, Group, Network, PatchNorm, Radial
+from hkm.layers import HW, Attention, Conv, Dense, FilterBank, Group, Network, PatchNorm, Radial
 from hkm.layers.base import Layer, Shape, chain_shape
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
@@ -132,10 +132,10 @@ class _Fitter:
         _check_room(layer, _COVARIANCE_BYTES * depth**2)
         patches = self._sample(before, layer, SAMPLED_PATCHES)
         group = self.group if self.group is not None and self.group.rigid else None
+        if any(isinstance(earlier, Templated | Windowed | FilterBank) for earlier in walk(before)):
+            group = None  # the channels no longer just follow the positions around
         if group is not None and turns_axes(group, len(patch) - 1) and patch[0] != patch[1]:
             group = None
-        if any(isinstance(earlier, Templated | Windowed) for earlier in walk(before)):
-            group = None  # the channels no longer just follow the positions around
         mean, covariance = moments(patches, patch, group)
         matrix = np.eye(depth)
         if layer.center and depth > 1:

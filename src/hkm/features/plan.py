@@ -22,6 +22,7 @@ from hkm.features.strips import Strips, suits_strips
 from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
 from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, PlainLayer, Shape
+from hkm.layers.filter_bank import FilterBank
 from hkm.layers.groups import as_group
 from hkm.layers.linear import Templated, Windowed
 from hkm.layers.modes import Mode, is_linear
@@ -149,10 +150,11 @@ class _Planner:
         if scans(three := [layer, *islice(self.waiting, 2)], self.shape):
             self._scan(three)
             return
-        if self.length == _PASSED and (isinstance(layer, Flatten) or not isinstance(layer, PlainLayer | Branching)):
+        passes_length = isinstance(layer, PlainLayer | Branching) and not isinstance(layer, Flatten | FilterBank)
+        if self.length == _PASSED and not passes_length:
             self.length = _BOUND
         if isinstance(layer, PlainLayer):
-            if isinstance(layer, Flatten | Difference):
+            if isinstance(layer, Flatten | Difference | FilterBank):
                 self._expand()
             self._add(layer, layer.output_shape(self.shape, 0))
         elif isinstance(layer, Pooling):

@@ -4,6 +4,7 @@ from hkm.layers.activations import Abs, Cos, Elu, Erf, Gelu, Rbf, Relu, Sigmoid,
 from hkm.layers.attention import Attention
 from hkm.layers.channels import Dropout, LayerNorm, Normalize, Probabilities, Ramps, Root, Winner
 from hkm.layers.elementwise import Elementwise
+from hkm.layers.filter_bank import FilterBank
 from hkm.layers.groups import Group
 from hkm.layers.linear import Conv, Dense, PatchNorm
 from hkm.layers.modes import Mex, Softmax
@@ -28,6 +29,7 @@ __all__ = [
     "Elementwise",
     "Elu",
     "Erf",
+    "FilterBank",
     "Flatten",
     "Gelu",
     "GlobalPool",

@@ -7,6 +7,7 @@ from math import prod
 from typing import Any, overload
 
 from hkm.layers.base import DEFAULT_WIDTH, Layer, Shape, check_layers
+from hkm.layers.filter_bank import FilterBank
 from hkm.layers.groups import Group, as_group, plain_group
 from hkm.layers.linear import Dense
 from hkm.layers.structure import HW, Branching, walk
@@ -154,6 +155,8 @@ class Network(Value):
                 "A network takes (n, d), (n, length, channels) or (n, height, width, channels); "
                 f"got shape {data_shape}. Reshape your data so that the first axis counts the items."
             )
+        if any(isinstance(layer, FilterBank) for layer in walk(self.layers)):
+            return check_shape(item)
         sizes = (getattr(layer, "size", None) for layer in walk(self.layers))
         axes = next((len(size) for size in sizes if isinstance(size, tuple)), None)
         if axes is None:

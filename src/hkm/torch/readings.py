@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from hkm.layers import HW, Add, Attention, Conv, Dense, Dropout, GlobalPool, PatchNorm, Radial
+from hkm.layers import HW, Add, Attention, Conv, Dense, Dropout, FilterBank, GlobalPool, PatchNorm, Radial
 from hkm.layers.base import Layer, Shape
 from hkm.layers.pooling import BoxPooling, Pooling
 from hkm.layers.structure import Branching
@@ -182,6 +182,23 @@ class Units(Reading):
         return replace(self.layer, centers=array(self.centers), norm=array(self.norm))
 
 
+class Spectra(Reading):
+    """FilterBank. It has nothing to train, and passes gradients on to the signal."""
+
+    taper: Tensor
+    weights: Tensor
+
+    def __init__(self, layer: FilterBank, shape: Shape) -> None:
+        super().__init__(layer, shape)
+        self.windows = Windows([layer.axis(shape)])
+        self.register_buffer("taper", tensor(layer.taper), persistent=False)
+        self.register_buffer("weights", tensor(layer.weights), persistent=False)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        waves = torch.fft.rfft(self.windows(batch) * self.taper)
+        return ((waves.real.square() + waves.imag.square()) @ self.weights + self.layer.floor).log()
+
+
 class Boxes(Reading):
     """Pool, by PyTorch's own operation where it has one."""
 
@@ -257,6 +274,7 @@ _READINGS: dict[Any, type[Reading]] = {
     Dropout: Masks,
     PatchNorm: Patches,
     Radial: Units,
+    FilterBank: Spectra,
     GlobalPool: Everywhere,
     BoxPooling: Boxes,
     Pooling: Weighted,
