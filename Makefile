@@ -1,9 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .peers
+COMPAT := .compat
+OLDEST ?= python3.11
+NEWEST ?= python3.14
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test browser bounds bench
+.PHONY: demo test browser bounds compat bench
 
 demo: .venv/core
 	$(BIN)/hkm demo
@@ -22,6 +25,23 @@ browser:
 
 bounds: .venv/dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$(mktemp -d) $(PYTEST)
+
+# The core's tests, with no extras: on the newest Python and libraries, and on the oldest that pyproject.toml allows.
+compat: compat-newest compat-oldest
+
+compat-%: $(COMPAT)/%/ready
+	NUMBA_CACHE_DIR=$(COMPAT)/$*/numba $(COMPAT)/$*/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
+
+$(COMPAT)/newest/ready: pyproject.toml
+	$(NEWEST) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable ".[test]"
+	touch $@
+
+$(COMPAT)/oldest/ready: pyproject.toml
+	$(OLDEST) -m venv --clear $(@D)
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > $(@D)/oldest.txt
+	$(@D)/bin/pip install --quiet --constraint $(@D)/oldest.txt --editable ".[test]"
+	touch $@
 
 bench: .venv/dev $(PEERS)/ready
 	@test -d "$(DATA)" || { echo "Name the data folder: make bench DATA=folder" >&2; exit 2; }

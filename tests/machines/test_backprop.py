@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -145,3 +147,12 @@ def test_mistakes_are_named(options, message):
 )
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
+
+
+def test_wide_layers_get_a_warning_past_the_budget_and_are_refused_past_the_machine(monkeypatch):
+    X = np.eye(4)
+    with hkm.resources(memory="1MB"), pytest.warns(UserWarning, match="over the budget"):
+        hkm.BackpropRegressor(hidden=(300, 300), epochs=1).fit(X, X[0])
+    monkeypatch.setattr(sys.modules["hkm.runtime.resources"], "machine_memory", lambda: 16e9)
+    with pytest.raises(hkm.InputError, match="this machine has 16.0 GB"):
+        hkm.BackpropRegressor(hidden=(65536, 65536)).fit(X, X[0])

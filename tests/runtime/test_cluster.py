@@ -50,6 +50,13 @@ def sent(client, monkeypatch):
     return record
 
 
+def test_the_workers_keep_their_copies_for_the_whole_block(client):
+    assert client.amm.running()
+    with hkm.resources(client=client):
+        assert not client.amm.running()
+    assert client.amm.running()
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_jobs_run_there_and_agree(client, sent, name):
     job, tolerance = JOBS[name]

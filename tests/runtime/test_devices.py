@@ -118,6 +118,18 @@ def test_tf32_is_off_inside_and_the_users_setting_comes_back(request):
     assert [switch.fp32_precision for switch in switches] == ["tf32"] * 2
 
 
+def test_the_older_switches_can_be_read_inside_and_come_back(request):
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, "highest"))
+    torch.set_float32_matmul_precision("high")
+
+    def older():
+        return torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32
+
+    with hkm.resources(device="torch:cpu"):
+        assert older() == (False, False)
+    assert older() == (True, True) and torch.get_float32_matmul_precision() == "high"
+
+
 @pytest.mark.parametrize(
     ("device", "message"), [("cuda:200", "not available"), ("gpu", "'cuda'"), ("cuda:x", "cuda:N")]
 )

@@ -1,4 +1,3 @@
-import os
 import threading
 
 import numpy as np
@@ -6,7 +5,6 @@ import pytest
 from threadpoolctl import threadpool_info
 
 import hkm
-from hkm.runtime.atomic import check_writable, replacing
 from hkm.runtime.resources import current, parse_bytes
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 
@@ -89,18 +87,3 @@ def test_sizes_as_people_write_them(text, count):
 def test_bad_resources_are_named(bad):
     with pytest.raises(hkm.InputError, match=next(iter(bad))), hkm.resources(**bad):
         pass
-
-
-def test_an_interrupted_write_leaves_the_old_file_and_no_draft(tmp_path):
-    (path := tmp_path / "out").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replacing(path) as draft:
-        draft.write_text("half")
-        raise KeyboardInterrupt
-    assert (path.read_text(), os.listdir(tmp_path)) == ("old", ["out"])
-
-
-def test_paths_that_cannot_be_written(tmp_path):
-    with pytest.raises(hkm.InputError, match="does not exist"):
-        check_writable(tmp_path / "missing" / "out")
-    with pytest.raises(hkm.InputError, match="is a folder"):
-        check_writable(tmp_path)

@@ -1,6 +1,7 @@
 """Training a network of dense layers by backpropagation: what its regressor and classifier share."""
 
 from collections.abc import Iterable
+from itertools import pairwise
 from math import ceil
 from numbers import Integral
 from typing import Any
@@ -19,6 +20,7 @@ from hkm.machines.regression import Regression
 from hkm.machines.task import Task
 from hkm.runtime.errors import InputError, check_choice, check_count, check_number
 from hkm.runtime.on_disk import in_parts, read_whole
+from hkm.runtime.resources import warn_of_room
 from hkm.runtime.sampling import RandomState, generator, seed_of
 from hkm.runtime.tiles import rows_per_tile, spans, stack_tiles
 
@@ -30,6 +32,7 @@ _DECAYS = {"adam": 0.03, "momentum": 0.0, "sgd": 0.0}  # what weight_decay="auto
 _FEWEST_EPOCHS = 24  # what a large set gets, whose epochs have many steps
 _WANTED_STEPS = 1000  # a small set gets more epochs, until it has taken about these steps
 _MOST_EPOCHS = 200  # as in scikit-learn, for a set of only a few batches
+_BYTES_PER_WEIGHT = 20  # float32 for itself, its gradient, two running means and its best value so far
 _WIDEST = 1 << 16  # two such layers would hold 17 GB of weights, so more is a mistake
 _TILE_ROWS = 512  # so that a few thousand rows already keep several threads busy
 
@@ -73,7 +76,10 @@ class BaseBackprop(BaseEstimator):
         seed, hidden = seed_of(self.random_state), self._hidden()
         inner = _ACTIVATIONS[check_choice("activation", self.activation, _ACTIVATIONS)]
         activations = [inner] * len(hidden) + [last]
-        net = Perceptron([X.shape[1], *hidden, task.targets.shape[1]], activations, entropy=entropy)
+        sizes = [X.shape[1], *hidden, task.targets.shape[1]]
+        count = sum((before + 1) * after for before, after in pairwise(sizes))
+        warn_of_room(f"Training {count:,} weights", _BYTES_PER_WEIGHT * count, "use narrower layers")
+        net = Perceptron(sizes, activations, entropy=entropy)
         rng = generator(seed)
         for layer, activation in zip(net.weights, activations):
             layer[:] = rng.normal(0, _GAINS[activation] / np.sqrt(len(layer)), layer.shape)

@@ -11,7 +11,7 @@ import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +51,20 @@ class Cluster:
     def threads(self) -> int:
         """Of all workers together."""
         return max(1, sum(self.client.nthreads().values()))
+
+    @contextmanager
+    def keeping_copies(self) -> Iterator[None]:
+        """Pause Dask's active memory manager, which within seconds drops all copies of a broadcast array but one."""
+        paused = False
+        with suppress(OSError, RuntimeError):  # a lost cluster is reported by the first job
+            if paused := self.client.status == "running" and self.client.amm.running():
+                self.client.amm.stop()
+        try:
+            yield
+        finally:
+            with suppress(OSError, RuntimeError):
+                if paused and self.client.status == "running":
+                    self.client.amm.start()
 
     def results(self, work: Callable[[Any], Any], tiles: Sequence[Any], allowed: Resources) -> Iterator[Any]:
         """`work(tile)` in order. Quick tiles share a task, and only a few tasks per thread are in flight."""

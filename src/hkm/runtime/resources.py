@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -109,6 +110,8 @@ def resources(
 
         chosen = replace(chosen, cluster=Cluster(client))
     with ExitStack() as stack:
+        if client is not None and chosen.cluster is not None:
+            stack.enter_context(chosen.cluster.keeping_copies())
         if device is not None and (primitives := chosen.primitives) is not None:
             stack.enter_context(primitives.precise())
         yield stack.enter_context(using(chosen))
@@ -147,6 +150,15 @@ def check_room(job: str, needed: float, remedy: str = "make the job smaller", *,
         )
 
 
+def warn_of_room(job: str, needed: float, remedy: str) -> None:
+    """For a job whose size is the user's own choice: warn past the budget, and refuse what the machine cannot hold."""
+    check = f"{job} needs about {format_bytes(needed)}"
+    if needed > machine_memory():
+        raise InputError(f"{check}, and this machine has {format_bytes(machine_memory())}: {remedy}.")
+    if needed > current().memory:
+        warnings.warn(f"{check}, over the budget of {format_bytes(current().memory)}: {remedy}.", stacklevel=4)
+
+
 def format_bytes(count: float) -> str:
     """Write a number of bytes as people read it."""
     for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
@@ -167,12 +179,17 @@ def _usable_cores() -> int:
     return int(cpu_count())
 
 
-@cache
 def _default_memory() -> int:
-    limits = [2 * DEFAULT_MEMORY]
+    return int(min(DEFAULT_MEMORY, machine_memory() / 2))
+
+
+@cache
+def machine_memory() -> float:
+    """The bytes that the machine or its container has; infinite where the system does not say, as on Windows."""
+    limits = [inf]
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     for quota in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
         with suppress(ValueError, OSError):
             limits.append(int(Path(quota).read_text()))
-    return min(limits) // 2
+    return min(limits)

@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from hkm.runtime.blas import blas_threads
+from hkm.runtime.blas import blas_threads, limit_this_thread
 from hkm.runtime.progress import track
 from hkm.runtime.resources import current, using
 
@@ -79,7 +79,7 @@ def map_tiles(
         if threads == 1:
             yield from map(run, tiles)
             return
-        pool = ThreadPoolExecutor(threads, thread_name_prefix="hkm")
+        pool = ThreadPoolExecutor(threads, thread_name_prefix="hkm", initializer=limit_this_thread, initargs=(1,))
         waiting: deque[Future[Result]] = deque()
         try:
             for tile in tiles:

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from math import inf, prod
 from typing import Any
@@ -23,14 +23,13 @@ from hkm.runtime.resources import current
 from hkm.runtime.tiles import rows_per_tile, spans
 from hkm.torch import duals, exact
 from hkm.torch.module import NetworkModule
+from hkm.torch.precision import full_precision
 from hkm.torch.threads import torch_threads
 
 _SHARES = 8  # of the device's memory, one of which a primitive may take
 _CANCELLED = {torch.float32: 2.0**-8, torch.float64: 2.0**-14}
 
 _busy = threading.BoundedSemaphore(2)  # so that however many threads feed the device, its memory suffices
-_lock = threading.Lock()
-_precisions: list[list[str]] = []  # what the first of the overlapping requests found, once for each of them
 
 
 @cache
@@ -58,20 +57,8 @@ class TorchDevice:
         on_host = self.device.type == "cpu"
         return current().memory if on_host else torch.cuda.get_device_properties(self.device).total_memory
 
-    @contextmanager
-    def precise(self) -> Iterator[None]:
-        switches: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv]  # type: ignore[attr-defined]
-        with _lock:
-            _precisions.append(_precisions[0] if _precisions else [switch.fp32_precision for switch in switches])
-            for switch in switches:
-                switch.fp32_precision = "ieee"
-        try:
-            yield
-        finally:
-            with _lock:
-                before = _precisions.pop()
-                for switch, precision in zip(switches, () if _precisions else before):
-                    switch.fp32_precision = precision
+    def precise(self) -> AbstractContextManager[None]:
+        return full_precision()
 
     def features(self, network: Network, shape: Shape, orbits: bool) -> Callable[[np.ndarray], np.ndarray]:
         with torch.device("cpu"):  # whatever the user's default device and type are
