@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,31 @@ def _only(size: int | tuple[int, ...]) -> int:
     return size if isinstance(size, int) else size[0]
 
 
+class _Panels(NamedTuple):
+    """A convolution's templates, sixteen to a panel, without the taps at which a whole panel is zero."""
+
+    counts: np.ndarray  # of each panel's taps
+    shifts: np.ndarray  # from a position to each tap's sample
+    channels: np.ndarray  # that each tap reads
+    weights: np.ndarray  # (taps, 16)
+    bias: np.ndarray  # (panels, 16)
+    lanes: np.ndarray  # where each template is, counting through the panels
+
+
+def _panels(conv: Conv, channels: int, rivals: int) -> _Panels:
+    size, dilation, pack = _only(conv.size), _only(conv.dilation), rivals * LANES
+    width, depth = len(conv.templates), size * channels
+    rows = np.zeros((ceil(width / pack) * pack, 1 + depth), np.float32)  # each template's bias, then its weights
+    rows[:width, 0] = 0 if conv.bias is None else conv.bias
+    rows[:width, 1:] = np.reshape(conv.templates, (width, depth))
+    panels = rows.reshape(-1, LANES, rivals, 1 + depth).transpose(0, 2, 3, 1).reshape(-1, 1 + depth, LANES)
+    lanes = np.arange(len(rows)).reshape(-1, rivals, LANES).swapaxes(1, 2).ravel()[:width]
+    used = panels[:, 1:].any(axis=2)
+    sample, channel = np.divmod(np.nonzero(used)[1], channels)
+    shifts = sample * dilation - (size - 1) * dilation // 2
+    return _Panels(used.sum(axis=1), shifts, channel, panels[:, 1:][used], np.ascontiguousarray(panels[:, 0]), lanes)
+
+
 class SignalScan:
     """Three layers that `scans` accepts. Only the channels of `shape` bind it: a batch may have any length.
 
@@ -75,39 +100,39 @@ class SignalScan:
         width = sum(branch[-1].count((_only(branch[-1].size), shape[1]), 0) for branch in filters)
         self.shape, self.channels = chain_shape(layers[1:], (shape[0], width), 0), shape[1]
         rivals = max((layer.size for layer in activations if isinstance(layer, Winner)), default=1)
-        convs, parts, panels = [], [], 0
-        for *mean, conv in filters:
-            reach = (_only(conv.size) - 1) * _only(conv.dilation)
-            parts.append(self._panels(conv, rivals, panels))
-            first, panels = panels, panels + len(parts[-1][0])
-            half = _only(mean[0].size) // 2 if mean else 0
-            convs.append((half, reach // 2, reach - reach // 2, first, panels))
-        counts, taps, weights, bias, lanes = map(np.concatenate, zip(*parts))
+        halves = np.array([_only(mean[0].size) // 2 if mean else 0 for *mean, _ in filters])
+        parts = [_panels(branch[-1], self.channels, rivals) for branch in filters]
+        order = np.argsort(halves, kind="stable")  # so that each moving mean is computed once
+        counts, self.shifts, self.tap_channels, weights, bias = (
+            np.concatenate(each) for each in zip(*(parts[at][:-1] for at in order))
+        )
+        edges = np.cumsum([0, *(len(parts[at].bias) for at in order)])
+        lanes = np.concatenate([part.lanes + LANES * edges[at] for part, at in zip(parts, np.argsort(order))])
+        reaches = np.array([np.abs(part.shifts).max(initial=0) for part in parts])
+        distinct, starts = np.unique(halves[order], return_index=True)
+        bounds = edges[[*starts, len(order)]]
         self.bank = loops.Bank(
-            convs=np.array(convs),
+            means=np.column_stack([distinct, np.maximum.reduceat(reaches[order], starts), bounds[:-1], bounds[1:]]),
             firsts=np.concatenate([[0], np.cumsum(counts)]),
-            taps=taps,
             weights=aligned(weights.shape),
             bias=bias,
             rivals=rivals,
             edge=_EDGES[filters[0][-1].padding],
+            ramps=Relu() in activations,
         )
         self.bank.weights[:] = weights
-        self.margin = max(before + after for _, before, after, _, _ in convs) + loops.OVERRUN
+        self.margin, self.window = int(reaches.max()), 2 * int(halves.max()) + 1
         self.columns = np.concatenate([lanes + (_plane(layer) or 0) * bias.size for layer in activations])
 
-    def _panels(self, conv: Conv, rivals: int, first: int) -> tuple[np.ndarray, ...]:
-        """For each panel its number of taps; their offsets and weights; the biases; and each template's lane."""
-        width, depth, pack = len(conv.templates), _only(conv.size) * self.channels, rivals * LANES
-        rows = np.zeros((ceil(width / pack) * pack, 1 + depth), np.float32)  # each template's bias, then its weights
-        rows[:width, 0] = 0 if conv.bias is None else conv.bias
-        rows[:width, 1:] = np.reshape(conv.templates, (width, depth))
-        panels = rows.reshape(-1, LANES, rivals, 1 + depth).transpose(0, 2, 3, 1).reshape(-1, 1 + depth, LANES)
-        lanes = first * LANES + np.arange(len(rows)).reshape(-1, rivals, LANES).swapaxes(1, 2).ravel()[:width]
-        used = panels[:, 1:].any(axis=2)
-        sample, channel = np.divmod(np.nonzero(used)[1], self.channels)
-        taps = sample * _only(conv.dilation) * self.channels + channel
-        return used.sum(axis=1), taps, panels[:, 1:][used], np.ascontiguousarray(panels[:, 0]), lanes
+    def _scratch(self, length: int) -> loops.Scratch:
+        padded = np.zeros((self.channels, length + 2 * self.margin + loops.TOGETHER), np.float32)
+        return loops.Scratch(
+            taps=self.tap_channels * padded.shape[1] + self.margin + self.shifts,
+            margin=self.margin,
+            padded=padded,
+            totals=np.empty((self.channels, length + self.window)),
+            responses=aligned((1 + self.bank.rivals) * loops.RUN * LANES),
+        )
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         count, length, _ = batch.shape
@@ -116,9 +141,8 @@ class SignalScan:
         pieces = [[(at, min(at + _PIECE, end)) for at in range(low, end, _PIECE)] for low, end in cells]
         ranges = np.array([piece for cell in pieces for piece in cell], np.intp)
         sums = np.zeros((count, len(ranges), loops.PLANES, self.bank.bias.size), np.float32)
-        padded = np.empty((length + self.margin) * self.channels, np.float32)
-        responses = aligned((1 + self.bank.rivals) * loops.RUN * LANES)
-        loops.scan(np.require(batch, np.float32, ["C", "W"]), ranges, self.bank, padded, responses, sums)
+        scratch = self._scratch(length)
+        loops.scan(np.require(batch, np.float32, ["C", "W"]), ranges, self.bank, scratch, scratch.padded.ravel(), sums)
         if len(ranges) > parts:
             starts = np.cumsum([0, *map(len, pieces[:-1])])
             sums = np.add.reduceat(sums, starts, axis=1, dtype=np.float64).astype(np.float32)

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from hkm.machines.task import Task
 
@@ -85,20 +84,25 @@ class Labelling(Task):
 
     def metrics(self, chances: np.ndarray, answers: np.ndarray, names: list[Any]) -> dict[str, Any]:
         """The figures for these probabilities and the `answers` chosen from them. An undefined one is NaN."""
-
-        def mean_of(metric: Any) -> float:
-            labels = self.ranked_labels(names)
-            each = [metric(self.targets[:, label], chances[:, label], sample_weight=self.weights) for label in labels]
-            return float(np.mean(each)) if each else np.nan
-
+        each = [_areas(self.targets[:, at], chances[:, at], self.row_weights) for at in self.ranked_labels(names)]
+        auc, average_precision = np.mean(each, axis=0).tolist() if each else (np.nan, np.nan)
         return {
             "accuracy": float(np.average(self.hits(answers), weights=self.weights)),
             "balanced_accuracy": self.balanced_accuracy(answers),
-            "auc": mean_of(roc_auc_score),
-            "average_precision": mean_of(average_precision_score),
+            "auc": auc,
+            "average_precision": average_precision,
             "log_loss": float(np.average(self.log_losses(chances), weights=self.weights)),
             "recall": dict(zip(names, self.recalls(answers).tolist())),
         }
+
+
+def _areas(present: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """One label's AUC and average precision, as scikit-learn has them. Its checks would outlast a small fit."""
+    ranks = np.unique(-chances, return_inverse=True)[1]
+    hits, misses = (np.bincount(ranks, weights * part) for part in (present, 1 - present))
+    found, flagged = np.cumsum(hits), np.cumsum(hits + misses)
+    precisions = found / np.where(flagged > 0, flagged, 1)
+    return misses @ (found - hits / 2) / (found[-1] * misses.sum()), hits @ precisions / found[-1]
 
 
 def surprise(chances: np.ndarray) -> np.ndarray:

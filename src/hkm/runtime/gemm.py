@@ -1,6 +1,7 @@
 """BLAS's matrix product from inside a compiled loop, on parts of arrays and with no copy or check."""
 
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def gemm_address(dtype: type = np.float32) -> int:
 
 def aligned(shape: int | tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + _CACHE_LINE, np.uint8)
     skip = -raw.ctypes.data % _CACHE_LINE
     return raw[skip : skip + size].view(dtype).reshape(shape)

@@ -38,7 +38,7 @@ apart = register_jitable(forceinline=False, error_model="numpy", fastmath=False,
 class Vector(types.Type):
     """Numba's type for `size` bytes of `dtype`."""
 
-    def __init__(self, dtype: types.Float, size: int) -> None:
+    def __init__(self, dtype: types.Number, size: int) -> None:
         self.dtype = dtype
         self.lanes = 8 * size // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.lanes})")
@@ -180,6 +180,30 @@ def where_above(typer: Any, left: Any, right: Any, yes: Any, no: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", a, b), then, otherwise)
 
     return left(left, right, yes, no), build
+
+
+@intrinsic
+def no_counts(typer: Any, vector: Any) -> Any:
+    """A whole number 0 for each lane of `vector`, to `tally` on."""
+    counts = Vector(types.int32, 4 * vector.lanes)
+    return counts(vector), lambda context, *_: ir.Constant(context.get_value_type(counts), None)
+
+
+@intrinsic
+def tally(typer: Any, counts: Any, left: Any, right: Any) -> Any:
+    """`counts`, with one more in the lanes where left > right."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sub(args[0], builder.sext(builder.fcmp_ordered(">", args[1], args[2]), args[0].type))
+
+    return counts(counts, left, right), build
+
+
+@intrinsic
+def floats(typer: Any, whole: Any) -> Any:
+    """A vector of whole numbers as float32."""
+    vector = Vector(types.float32, 4 * whole.lanes)
+    return vector(whole), lambda context, builder, _, args: builder.sitofp(args[0], context.get_value_type(vector))
 
 
 @intrinsic

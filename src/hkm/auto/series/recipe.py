@@ -44,7 +44,7 @@ _MANY = 3000  # examples
 _NARROW = 0.7  # the head's gamma for that many
 _EFFORTS = {
     "low": Effort(5120, 1536, 1e10, 1e7, 150, (0.1,)),
-    "medium": Effort(16_384, 3072, 4e10, 1.5e7, 500, GAMMAS),
+    "medium": Effort(10_240, 3072, 4e10, 1.5e7, 500, GAMMAS),
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300

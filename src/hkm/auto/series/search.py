@@ -1,6 +1,6 @@
 """The series recipe's choices, each made on the features of a few templates."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import ceil
 from typing import NamedTuple
@@ -17,8 +17,11 @@ from hkm.machines.task import Task
 from hkm.runtime.sampling import generator
 from hkm.runtime.tiles import map_tiles
 
+_Move = Callable[[np.ndarray], np.ndarray]  # of one series, or of a stack of them
+
 CELLS = 4  # the most stretches that a series is pooled over; a probe merges them to judge fewer
 FACTORS = ("shifts", "reverse", "negate")
+_MIRRORS: dict[object, _Move] = {"reverse": lambda series: series[..., ::-1, :], "negate": np.negative}
 
 _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
 _LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
@@ -56,6 +59,7 @@ class SeriesSearch:
     seed: int
     symmetry_scores: dict[str, float] = field(default_factory=dict)
     _layers: dict[tuple[bool, tuple[int, ...]], Concat] = field(default_factory=dict)
+    _plans: dict[tuple[str | Group | None, tuple[int, ...]], SeriesFeatures] = field(default_factory=dict)
     _known: dict[str | Group | None, np.ndarray] = field(default_factory=dict)
 
     def losses(self, group: str | None = None) -> np.ndarray:
@@ -122,17 +126,17 @@ class SeriesSearch:
         """
         plain = self._features(None)
         if factor == "shifts":
-            other = self._compute(None, [np.roll(item, len(item) // 2, axis=0) for item in self.items])
+            other = self._compute(None, _each(lambda series: np.roll(series, series.shape[-2] // 2, -2), self.items))
         else:
             other = self._features(factor)
         changes = (plain - other).reshape(len(plain), -1)
         changes /= Scaler.fit(plain.reshape(len(plain), -1)).scale
         products = (changes @ changes.T).astype(np.float64)
-        members = np.eye(self.task.units.max() + 1)[self.task.units]
         worst = 0.0
         for alike in (1, self.task.targets @ self.task.targets.T):  # over all pairs, and over those with like targets
             pairs = products * alike
             if self.task.groups is not None:
+                members = np.eye(self.task.units.max() + 1)[self.task.units]
                 pairs = members.T @ pairs @ members
             np.fill_diagonal(pairs, 0)
             worst = max(worst, pairs.sum() / np.sqrt(2 * np.sum(pairs**2) + 1e-300))
@@ -143,7 +147,11 @@ class SeriesSearch:
 
     def _features(self, group: str | Group | None) -> np.ndarray:
         if group not in self._known:
-            self._known[group] = self._compute(group, self.items)
+            if group in _MIRRORS:  # the other half of the mean over the group is known
+                mirrored = self._compute(None, _each(_MIRRORS[group], self.items))
+                self._known[group] = (self._features(None) + mirrored) / 2
+            else:
+                self._known[group] = self._compute(group, self.items)
         return self._known[group]
 
     def _compute(self, group: str | Group | None, items: Batch, views: tuple[int, ...] = (0, 1)) -> np.ndarray:
@@ -155,14 +163,19 @@ class SeriesSearch:
             designer = Designer(self.items[::stride], self.shape, generator(self.seed))
             blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in views]
             self._layers[cyclic, views] = Concat(*blocks)
-        compute = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
-        return compute.map(items).reshape(len(items), len(views), cells, 2, -1)
+        if (group, views) not in self._plans:
+            self._plans[group, views] = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
+        return self._plans[group, views].map(items).reshape(len(items), len(views), cells, 2, -1)
 
 
 def gain(before: np.ndarray, after: np.ndarray, errors: float) -> float:
     """By how much the mean loss falls, less so many standard errors of that."""
     falls = before - after
     return float(falls.mean() - errors * falls.std() / np.sqrt(len(falls)))
+
+
+def _each(move: _Move, items: Batch) -> Batch:
+    return move(items) if isinstance(items, np.ndarray) else [move(item) for item in items]
 
 
 def _gram(features: np.ndarray, cells: int) -> np.ndarray:
