@@ -1,17 +1,20 @@
-"""Pretrained backbones on 1,000 labels, and the training speed of `to_module`: python benchmarks/backbones.py DATA
+"""Pretrained backbones on few labels, and the training speed of `to_module`: python benchmarks/backbones.py DATA
 
-The image sets are those of datasets.py. The backbones are downloaded from Hugging Face on first use. The whole run
-takes about half an hour on one core; `--sets`, `--backbones` and `--test` make it shorter.
+The image sets are those of datasets.py, or any folder images/NAME/{train,test}/CLASS/. "flowers" is 500 and 350 of
+TensorFlow's flower photographs. The backbones are downloaded from Hugging Face on first use. The whole run takes about
+half an hour on one core; `--sets`, `--backbones` and `--test` make it shorter.
 """
 
 import argparse
+import os
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import torch
-from datasets import image_set
+from datasets import IMAGE_SETS, image_set
 from sklearn.linear_model import RidgeClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -19,8 +22,9 @@ from torch import nn
 
 import hkm
 from hkm.auto.head import fit_head, unit_gram
-from hkm.auto.image.backbone import mix
 from hkm.auto.image.backbone_features import Backbone, open_backbone
+from hkm.auto.image.backbone_search import mix
+from hkm.data.images import Images
 from hkm.layers import Conv, Dense, Flatten, GlobalPool, Pool, Relu
 from hkm.machines.classification import Classification
 
@@ -29,29 +33,44 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
+def labelled(data, name):
+    if name in IMAGE_SETS:
+        return image_set(data, name)
+    train, test = (hkm.read(Path(data) / "images" / name / split) for split in ("train", "test"))
+    return train.X, train.y, test.X, test.y
+
+
 def accuracy(data, name, backbone, effort, symmetry, count):
-    """One fit as a user makes it. The plainer rows reuse the backbone passes of that fit."""
-    X, y, X_test, y_test = image_set(data, name)
+    """One fit as a user makes it, and a second on the same images. The plainer rows reuse the passes of the first."""
+    X, y, X_test, y_test = labelled(data, name)
     chosen = np.random.default_rng(0).permutation(len(X_test))[:count]
-    X_test, y_test, seen, orbits = X_test[chosen], y_test[chosen], {}, Backbone.orbits
+    X_test, y_test, seen, orbits = X_test[chosen], y_test[chosen], [], Backbone.orbits
 
-    def recorded(self, items):
-        stages = orbits(self, items)
-        seen.update(zip((item.tobytes() for item in items), zip(*stages)))
-        return stages
+    def recorded(self, items, **options):
+        seen.append(orbits(self, items, **options))
+        return seen[-1]
 
+    def stages_of(work):
+        """On one thread the passes come in the images' order."""
+        seen.clear()
+        with mock.patch.object(Backbone, "orbits", recorded), hkm.resources(threads=1):
+            return work(), [np.concatenate(stage) for stage in zip(*seen)]
+
+    def fit():
+        return hkm.HKMClassifier(backbone=backbone, effort=effort, symmetry=symmetry).fit(X, y)
+
+    marks = [clocks()]
     open_backbone(backbone)
-    with mock.patch.object(Backbone, "orbits", recorded):
-        start = clocks()
-        model = hkm.HKMClassifier(backbone=backbone, effort=effort, symmetry=symmetry).fit(X, y)
-        fitted = clocks()
-        whole = model.score(X_test, y_test)
-        fitting, predicting = fitted - start, clocks() - fitted
+    marks.append(clocks())
+    model = fit()
+    marks.append(clocks())
+    whole, test = stages_of(lambda: model.score(X_test, y_test))
+    marks.append(clocks())
+    fit()
+    marks.append(clocks())
+    remembered, _ = model.model_.backbone.training_stages(model.model_.intake, Images(X))
+    _, train = stages_of(lambda: [remembered[row : row + 1] for row in range(len(X))])
 
-    train, test = (
-        [np.stack(stage) for stage in zip(*(seen[item.tobytes()] for item in model.model_.inputs(images)[:]))]
-        for images in (X, X_test)
-    )
     ridge = make_pipeline(StandardScaler(), RidgeClassifierCV(np.logspace(0, 5, 11))).fit(train[-1][:, 0], y)
     rows = {
         "scikit-learn's ridge on the last stage": ridge.score(test[-1][:, 0], y_test),
@@ -62,7 +81,7 @@ def accuracy(data, name, backbone, effort, symmetry, count):
     print(f"\n{name}, {len(X):,} training and {len(X_test):,} test images, effort {effort}")
     print(*(f"  {key}: {text}" for key, text in model.choices_.items()), sep="\n")
     print(f"  estimated accuracy: {100 * model.validation_score_:.1f}")
-    for label, (wall, cpu) in (("fit", fitting), ("predict", predicting)):
+    for label, (wall, cpu) in zip(("load the backbone", "fit", "predict", "fit again"), np.diff(marks, axis=0)):
         print(f"  {label}: {wall:.0f} s, {cpu:.0f} CPU s")
     print(*(f"  {label:44}{100 * score:6.1f}" for label, score in rows.items()), sep="\n", flush=True)
 
@@ -131,12 +150,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("--parts", nargs="+", choices=["speed", "accuracy"], default=["speed", "accuracy"])
-    parser.add_argument("--sets", nargs="+", default=["cifar10", "eurosat"])
-    parser.add_argument("--backbones", nargs="+", default=["facebook/dinov2-small", "microsoft/resnet-50"])
+    parser.add_argument("--sets", nargs="+", default=["flowers", "cifar10", "eurosat"])
+    parser.add_argument("--backbones", nargs="+", default=["facebook/dinov2-small", "timm/resnet18.a1_in1k"])
     parser.add_argument("--effort", default="medium")
     parser.add_argument("--symmetry", default="auto")
     parser.add_argument("--test", type=int, default=2000, help="how many test images to draw")
     options = parser.parse_args()
+    os.environ.pop("HKM_CACHE", None)  # an earlier run's features would make this one look fast
     sys.path.pop(0)  # transformers would take this folder's kernels.py and datasets.py for packages of those names
     if "speed" in options.parts:
         speed()

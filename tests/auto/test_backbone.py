@@ -7,38 +7,25 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from oracles.backbones import DEVIATION, MEAN, downloaded, tiny
 from PIL import Image
 from sklearn.datasets import load_digits, load_sample_images
 from typer.testing import CliRunner
 
 import hkm
 from hkm.auto.head import unit_gram
-from hkm.auto.image.backbone import mix
+from hkm.auto.image.backbone_search import mix
 from hkm.cli import app
 from hkm.machines.regression import Regression
 
 DIGITS = load_digits()
 X, Y = (15 * DIGITS.images[:90]).astype(np.uint8), DIGITS.target[:90]
-MEAN, DEVIATION = [0.2, 0.5, 0.7], [0.5, 0.25, 0.1]
 
 
 @pytest.fixture(scope="module")
 def transformers():
     pytest.importorskip("torch")
     return pytest.importorskip("transformers")
-
-
-def tiny(transformers, folder, kind="vit", seed=0, **saving):
-    pytest.importorskip("torch").manual_seed(seed)
-    if kind == "vit":
-        sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_hidden_layers": 2}
-        config = transformers.ViTConfig(image_size=16, patch_size=4, initializer_range=0.2, **sizes)
-    else:
-        config = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 1])
-    transformers.AutoModelForImageClassification.from_config(config).save_pretrained(folder, **saving)
-    processor = {"image_processor_type": "ViTImageProcessor", "size": 16, "image_mean": MEAN, "image_std": DEVIATION}
-    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +77,7 @@ def test_the_features_are_the_models_own_under_its_own_preprocessing(transformer
     found = stages(fit(tiny(transformers, tmp_path, kind), given, np.arange(12) % 2, symmetry=None), given)[-1]
     pixels = torch.tensor((images / 255 - MEAN) / DEVIATION, dtype=torch.float32).movedim(-1, 1)
     with torch.no_grad():
-        last = transformers.AutoModel.from_pretrained(tmp_path)(pixels).last_hidden_state.numpy()
+        last = transformers.AutoModel.from_pretrained(tmp_path, use_kernels=False)(pixels).last_hidden_state.numpy()
     if kind == "vit":
         np.testing.assert_allclose(found, np.hstack([last[:, 0], last[:, 1:].mean(axis=1)]), atol=1e-3)
     else:
@@ -177,6 +164,9 @@ def edit_config(**changes):
         (lambda folder: (folder / "config.json").unlink(), "no config.json"),
         (edit_config(num_hidden_layers=3), "lacks 16 of the model's weights"),
         (edit_config(model_type="mine", auto_map={"AutoConfig": "mine.Config"}), "runs no code"),
+        (edit_config(model_type="yoso"), "does not take images"),
+        (edit_config(model_type="timm_backbone", backbone="resnet18"), "built on another model"),
+        (lambda folder: (folder / "config.json").write_text("[1"), "damaged config.json"),
     ],
 )
 def test_a_folder_that_cannot_be_used_is_refused(folder, tmp_path, change, words):
@@ -210,7 +200,7 @@ def test_no_network_is_named(transformers, tmp_path, monkeypatch):
     ("kind", "words"), [("RepositoryNotFound", "no public"), ("HfHubHTTP", r"status 404\). Check")]
 )
 def test_an_unknown_name_is_named(transformers, monkeypatch, kind, words):
-    def refuse(*names, local_files_only):
+    def refuse(*names, revision, local_files_only):
         failure = getattr(pytest.importorskip("huggingface_hub.errors"), f"{kind}Error")
         answer = SimpleNamespace(status_code=404, headers={}, request=None)
         raise FileNotFoundError() if local_files_only else failure("no", response=answer)
@@ -244,7 +234,7 @@ def test_the_core_imports_no_pytorch_and_a_missing_extra_is_named():
 
 
 def test_a_real_backbone_gives_its_publishers_features_and_tells_two_photographs_apart(transformers):
-    torch, name, rng = pytest.importorskip("torch"), "facebook/dinov2-small", np.random.default_rng(0)
+    torch, name, rng = pytest.importorskip("torch"), downloaded("facebook/dinov2-small"), np.random.default_rng(0)
     corners = rng.integers([100, 200], [200, 300], (16, 2))
     photographs, y = load_sample_images().images, np.arange(16) % 2
     crops = np.stack([photographs[k][top : top + 154, left : left + 154] for k, (top, left) in zip(y, corners)])
@@ -252,8 +242,8 @@ def test_a_real_backbone_gives_its_publishers_features_and_tells_two_photographs
     assert model.score(crops[10:], y[10:]) == 1
 
     processor, dino = (
-        transformers.AutoImageProcessor.from_pretrained(name),
-        transformers.AutoModel.from_pretrained(name),
+        transformers.AutoImageProcessor.from_pretrained(name, local_files_only=True),
+        transformers.AutoModel.from_pretrained(name, local_files_only=True, use_kernels=False),
     )
     pixels = processor(Image.fromarray(crops[0]), do_resize=False, do_center_crop=False, return_tensors="pt")
     with torch.no_grad():

@@ -1,83 +1,146 @@
 """A pretrained image model, read at a few depths."""
 
-import inspect
+import hashlib
 import json
-from collections.abc import Iterator
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache
-from pathlib import Path
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import torch
-import transformers
-from PIL import Image
+from torch import Tensor
 from torch.nn import functional
 
 from hkm.layers import Root
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
-from hkm.torch import hub
+from hkm.torch import hub, timm_models
+from hkm.torch.encoder import Encoder
 from hkm.torch.geometry import array
 from hkm.torch.plain import apply
 from hkm.torch.threads import torch_threads
 
 STAGES = 4
 
-# These settings can name code to fetch, or weights in another format.
-_IGNORED = ("_", "auto_map", "attn_implementation", "experts_implementation", "transformers_weights", "quantization")
+_CPU = torch.device("cpu")
+_loading = threading.Lock()  # while it builds a model, transformers changes PyTorch's defaults for all threads
 
 
 class Pretrained:
-    """Its own preprocessing takes RGB in [0, 1] to `rgb @ mixing + offset`, at `side` pixels square."""
+    """Its own preprocessing takes RGB in [0, 1] to `rgb @ mixing + offset`, at `side` pixels square.
 
-    def __init__(self, folder: Path, weights: tuple[Path, ...]) -> None:
-        self.fingerprint = hub.fingerprint(weights)
-        self.model = _model(folder)
-        self._copies = {self.model.device: self.model}
-        # Black and the three primaries show all that the processor does to a colour, and the size it makes.
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
-        colours = [Image.new("RGB", (64, 64), colour) for colour in ("#000", "#f00", "#0f0", "#00f")]
-        made = np.asarray(processor(colours, return_tensors="pt")["pixel_values"], np.float32)
-        self.side = min(made.shape[2:])
-        centre = made[:, :, made.shape[2] // 2, made.shape[3] // 2]
-        self.offset, self.mixing = centre[0], centre[1:] - centre[0]
-        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
-        self.options = {"output_hidden_states": True, **({"interpolate_pos_encoding": True} if resizable else {})}
+    `fingerprint` is of its weights, and `identity` of its settings too. Any number of threads may use it.
+    """
+
+    def __init__(self, snapshot: hub.Snapshot) -> None:
+        config = snapshot.settings[0].read_bytes()
+        self.name, self.revision = snapshot.name, snapshot.revision
+        self.fingerprint = hub.fingerprint(snapshot.weights)
+        self.identity = hashlib.sha256(self.fingerprint.encode() + config).hexdigest()
+        encoder = _encoder(json.loads(config), snapshot).eval()
+        encoder.to(_CPU, torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.side, self.mixing, self.offset = encoder.side, encoder.mixing, encoder.offset
+        self._originals, self._lock = {_CPU: encoder}, threading.Lock()
+        self._idle: dict[tuple[torch.device, int], list[Encoder]] = defaultdict(list)
+        self._faults: dict[int, str | None] = {}
 
     def side_near(self, wanted: float) -> int:
         """The side nearest to `wanted` that is a whole number of patches, or its own if it takes no other."""
-        step = getattr(self.model.config, "patch_size", 8)
-        step = step if isinstance(step, int) else 8
+        step = self._originals[_CPU].step
         for side in (min(self.side, step * max(2, round(wanted / step))), self.side):
-            trial = np.random.default_rng(0).standard_normal((1, side, side, len(self.offset)), np.float32)
-            try:
-                first, second = (np.hstack(self.stages(trial)) for _ in range(2))
-            except (RuntimeError, ValueError, TypeError, AttributeError) as error:
-                reason = str(error)
-            else:
-                if np.allclose(first, second, atol=1e-3):
-                    return side
-                reason = "its output is random, or not finite"
-        raise InputError(f"{type(self.model).__name__} cannot be a backbone: {reason}. Try 'facebook/dinov2-small'.")
+            if side not in self._faults:
+                self._faults[side] = self._fault(side)
+            if self._faults[side] is None:
+                return side
+        raise InputError(f"{self.name} cannot be a backbone: {self._faults[side]}. Try 'facebook/dinov2-small'.")
 
-    def stages(self, batch: np.ndarray) -> list[np.ndarray]:
-        """For preprocessed images (n, side, side, channels), the pooled states after each quarter of the depth."""
-        with torch.inference_mode(), torch_threads():
-            pixels = torch.from_numpy(np.require(batch, np.float32, ["C", "W"])).permute(0, 3, 1, 2)
-            model = self._on(getattr(current().primitives, "device", self.model.device))
-            states = model(pixel_values=pixels.to(model.device), **self.options).hidden_states
+    def stages(self, batch: np.ndarray, *, precision: str = "float32", find_channels: bool = True) -> list[np.ndarray]:
+        """The `states`, each pooled to (n, columns). "bfloat16" is used only where it is faster."""
+        if precision == "float32" or not self.gains_from_bfloat16():
+            return self.states(batch, _pooled, find_channels=find_channels)
+        # Such coarse rounding would make the order of sums visible, and that order follows the size of the batch.
+        alone = [self.states(image[None], _pooled, bfloat16=True, find_channels=find_channels) for image in batch]
+        return [np.concatenate(stage) for stage in zip(*alone)]
+
+    def states(
+        self,
+        batch: np.ndarray,
+        summary: Callable[[Tensor], Tensor],
+        *,
+        bfloat16: bool = False,
+        find_channels: bool = True,
+    ) -> list[np.ndarray]:
+        """For preprocessed images (n, side, side, channels), a `summary` of the state after each quarter of the depth.
+
+        A state is maps (n, channels, height, width), or tokens (n, tokens, channels) with any class token first.
+        Without `find_channels`, maps are passed on with their axes as the model has them.
+        """
+        device = _device()
+        with self._encoder(device, batch.shape[1]) as encoder, torch.inference_mode(), torch_threads():
+            pixels = torch.from_numpy(np.require(batch, np.float32, ["C", "W"])).permute(0, 3, 1, 2).to(device)
+            with torch.autocast(device.type, torch.bfloat16 if bfloat16 else None, enabled=bfloat16):
+                states = encoder(pixels)
+            if find_channels and not encoder.channels_first:
+                states = _channels_first(states)
             depths = sorted({-(-(len(states) - 1) * stage // STAGES) for stage in range(1, STAGES + 1)})
-            return [array(_pooled(states[depth])) for depth in depths]
+            with torch.autocast(device.type, enabled=False):
+                return [array(summary(states[depth].float())) for depth in depths]
 
-    def _on(self, device: torch.device) -> Any:
-        if device not in self._copies:
-            self._copies[device] = deepcopy(self.model).to(device)
-        return self._copies[device]
+    @staticmethod
+    def gains_from_bfloat16() -> bool:
+        """Whether it runs on a processor that multiplies bfloat16 itself. Others take several times as long."""
+        abilities = getattr(torch.cpu, "get_capabilities", dict)()
+        return _device() == _CPU and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
+
+    @contextmanager
+    def _encoder(self, device: torch.device, side: int) -> Iterator[Encoder]:
+        """A copy for the calling thread alone, which shares the weights and has only ever seen this side.
+
+        Some models keep things on themselves as they run: the states so far, or windows cut down to the image.
+        """
+        with self._lock:
+            if device not in self._originals:
+                self._originals[device] = deepcopy(self._originals[_CPU]).to(device)
+            original, idle = self._originals[device], self._idle[device, side]
+            weights = chain(original.parameters(), original.buffers())
+            encoder = idle.pop() if idle else deepcopy(original, {id(tensor): tensor for tensor in weights})
+        yield encoder
+        idle.append(encoder)
+
+    def _fault(self, side: int) -> str | None:
+        trial = np.random.default_rng(0).standard_normal((1, side, side, len(self.offset)), np.float32)
+        try:
+            first, second = (np.hstack(self.stages(trial)) for _ in range(2))
+        except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
+            return str(error)
+        return None if np.allclose(first, second, atol=1e-3) else "its output is random, or not finite"
 
 
-def _pooled(state: torch.Tensor) -> torch.Tensor:
+def _device() -> torch.device:
+    return getattr(current().primitives, "device", _CPU)
+
+
+def _channels_first(states: list[Tensor]) -> list[Tensor]:
+    """The image is square, so two equal axes of a map are its sides. A cube has its axes as the other maps do."""
+
+    def channel_axis(state: Tensor) -> int | None:
+        _, first, middle, last = state.shape
+        if middle not in (first, last):
+            raise InputError(f"its states of shape {tuple(state.shape[1:])} are not maps of the image")
+        return None if first == last else 1 if middle == last else 3
+
+    axes = [channel_axis(state) if state.ndim == 4 else 0 for state in states]
+    known = {axis for axis in axes if axis}
+    if None in axes and len(known) != 1:
+        raise InputError("its maps have as many channels as rows, so that the two cannot be told apart")
+    return [state.movedim(axis or min(known), 1) if state.ndim == 4 else state for state, axis in zip(states, axes)]
+
+
+def _pooled(state: Tensor) -> Tensor:
     """Of maps, the root of their mean. Of tokens, once normalised, the first (the class token) and the others' mean."""
     if state.ndim == 4:
         return apply(Root(floor=1e-3), state.mean((2, 3)))
@@ -85,56 +148,31 @@ def _pooled(state: torch.Tensor) -> torch.Tensor:
     return torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
 
 
-def open_pretrained(name: str) -> Pretrained:
+def open_pretrained(name: str, revision: str | None = None) -> Pretrained:
     """The model in a folder, or under a Hugging Face name."""
-    folder, weights = hub.locate(name)
-    files = (folder / hub.CONFIG, folder / hub.PREPROCESSING, *weights)
+    snapshot = hub.locate(name, revision)
     try:
-        return _open(
-            folder.absolute(), weights, tuple((file.stat().st_mtime_ns, file.stat().st_size) for file in files)
-        )
+        stamps = [file.stat() for file in (*snapshot.settings, *snapshot.weights)]
+        with _loading:
+            return _open(snapshot, tuple((each.st_mtime_ns, each.st_size) for each in stamps))
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"The backbone {name} needs the package {error.name or error}. Install hkm with its extra 'backbones'."
+        ) from error
     except Exception as error:  # each kind of model has its own ways to fail
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        reason = " ".join(str(error).strip().partition("\n\n")[0].split())[:400].rstrip(".")
         raise InputError(f"The backbone {name} cannot be loaded: {reason}.") from error
 
 
 @lru_cache(1)
-def _open(folder: Path, weights: tuple[Path, ...], stamps: object) -> Pretrained:
-    with _silence(), torch.random.fork_rng(devices=[]):
-        return Pretrained(folder, weights)
+def _open(snapshot: hub.Snapshot, stamps: object) -> Pretrained:
+    with torch.random.fork_rng(devices=[]), torch.autocast("cpu", enabled=False):
+        return Pretrained(snapshot)
 
 
-def _model(folder: Path) -> Any:
-    def kept(entries: dict[str, Any]) -> dict[str, Any]:
-        return {key: entry for key, entry in entries.items() if not key.startswith(_IGNORED)}
+def _encoder(config: dict, snapshot: hub.Snapshot) -> Encoder:
+    if timm_models.claims(config):
+        return timm_models.TimmEncoder(config, snapshot.weights)
+    from hkm.torch.transformers_models import TransformersEncoder  # it takes seconds to import
 
-    settings = json.loads((folder / hub.CONFIG).read_bytes(), object_hook=kept)
-    if (kind := settings.pop("model_type", None)) not in transformers.CONFIG_MAPPING:
-        raise InputError(f"transformers has no model of type {kind!r}, and hkm runs no code that comes with a model")
-    model, report = transformers.AutoModel.from_pretrained(
-        folder,
-        config=transformers.AutoConfig.for_model(kind, **settings),
-        dtype=torch.float32,
-        local_files_only=True,
-        output_loading_info=True,
-        trust_remote_code=False,
-        use_safetensors=True,
-    )
-    if missing := sorted(key for key in report["missing_keys"] if "pooler" not in key and "num_batches" not in key):
-        raise InputError(f"its file lacks {len(missing)} of the model's weights, such as {missing[0]}")
-    return getattr(model, "vision_model", model).eval().to(memory_format=torch.channels_last)
-
-
-@contextmanager
-def _silence() -> Iterator[None]:
-    """transformers reports an unused classifier on top of a backbone as if it were a fault."""
-    logging = transformers.utils.logging
-    level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)
-        if bars:
-            logging.enable_progress_bar()
+    return TransformersEncoder(config, snapshot.folder)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from hkm.auto.image.backbone import fit_backbone
+from hkm.auto.image.backbone_advice import with_advice
 from hkm.auto.image.drifts import DRIFTS
 from hkm.auto.image.recipe import fit_images
 from hkm.auto.kinds import Kind, item_shape
@@ -14,7 +15,8 @@ from hkm.machines.task import Task
 
 
 def _fit(X: Any, task: Task, settings: Settings) -> Model:
-    return fit_with_copies_grouped(fit_images if settings.backbone is None else fit_backbone, X, task, settings)
+    recipe = fit_images if settings.backbone is None else fit_backbone
+    return with_advice(fit_with_copies_grouped(recipe, X, task, settings), X, task)
 
 
 def _claims(X: Any, channels_first: bool) -> bool:

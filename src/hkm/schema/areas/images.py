@@ -51,6 +51,9 @@ AREA = Area(
             mixing="A matrix from the intake's channels to its own",
             offset="A number for each of its channels",
             group="The group over which its features are averaged, if any",
+            revision=Field("The commit of its Hugging Face repository, if it has one", default=None),
+            precision=Field("float32, or bfloat16 on processors that are faster with it", default="float32"),
+            finds_channels=Field("Whether its maps may have their channels last", default=False),
         ),
     ),
 )
