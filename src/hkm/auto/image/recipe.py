@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hkm.auto.gain import gain_choice
+from hkm.auto.gain import gain_choice, gains_help
 from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
 from hkm.auto.image.design import design, patch_sizes
-from hkm.auto.image.gain import chosen_gain, without_gain
+from hkm.auto.image.gain import without_gain
 from hkm.auto.image.intake import ImageIntake, fit_intake, fit_intakes
 from hkm.auto.image.search import GRIDS, ImageSearch, Size
 from hkm.auto.image.views import ImageViews
@@ -128,11 +128,14 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     rows = sample_rows(task, min(len(rows), max(2, current().memory // (3 * probe_bytes))), settings.seed)
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
-    if settings.gain == "auto" and chosen_gain(intakes, sample, task[rows], settings.seed) == "ignore":
-        intake, sample = intakes["ignore"], without_gain(intakes, sample)
-    search = ImageSearch(sample, task[rows], effort.probe_width, rng, streamed)
+    levelled, gains = without_gain(intakes, sample) if settings.gain == "auto" else (sample, None)
+    search = ImageSearch(levelled, task[rows], effort.probe_width, rng, streamed)
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
+        if gains is not None and gains_help(search.chosen_gram, gains, search.task):
+            search.images = sample
+        elif gains is not None:
+            intake = intakes["ignore"]
         advance(1)
         usual = sizes[0], patch_sizes((*sizes[0], intake.shape[2]), grid)[0]
         size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual

@@ -52,6 +52,7 @@ class ImageSearch:
     rng: np.random.Generator
     few_columns: bool
     symmetry_scores: dict[str, float] = field(default_factory=dict)
+    chosen_gram: np.ndarray = field(init=False)  # under the symmetry and the grid that were chosen
 
     def symmetry_and_grid(self, size: Size, symmetry: str | Group | None) -> tuple[str | Group | None, int]:
         """One pass under the largest group gives the features of all its subgroups, on every grid."""
@@ -85,7 +86,9 @@ class ImageSearch:
         best = by_row[by_row.mean(axis=1).argmin()]
         gains, errors = _gains(by_row, best)
         allowed = 0 if self.few_columns else np.maximum(np.array(_CREDITS) * best.mean(), errors)
-        return symmetry, GRIDS[int(np.argmax(gains + allowed >= 0))]
+        grid = GRIDS[int(np.argmax(gains + allowed >= 0))]
+        self.chosen_gram = gram(symmetry, grid)
+        return symmetry, grid
 
     def size_and_patch(self, sizes: Sequence[Size], group: str | Group | None, grid: int) -> tuple[Size, int]:
         """The first of `sizes`, and the usual patch for the grid, stay unless another is clearly better."""
