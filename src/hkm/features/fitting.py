@@ -37,19 +37,22 @@ _PATCH_BYTES = 32
 _ITEM_BYTES = 16
 
 
-def fit_network(network: Network, items: Source, width: int, rng: np.random.Generator) -> Network:
-    """`network` with all its templates, biases and whitening matrices drawn or fitted on `items`."""
+def fit_network(network: Network, items: Source, width: int, rng: np.random.Generator, *, integers: bool = False) -> Network:
+    """`network` with all its templates, biases and whitening matrices drawn or fitted on `items`.
+
+    `integers` is for the plans that take the items to the later layers.
+    """
     network.shapes(items.shape[1:], width=width)
     group = None if network.group is None else as_group(network.group)
     with blas_threads(1):  # the matrices are small, and so no bit depends on the thread count
-        return replace(network, layers=_Fitter(items, width, group, rng).chain((), network.layers))
+        return replace(network, layers=_Fitter(items, width, group, rng, integers).chain((), network.layers))
 
 
 class _Fitter:
     """In each method `before` is the list of fitted layers that leads from the input to the layer at hand."""
 
-    def __init__(self, items: Source, width: int, group: Group | None, rng: np.random.Generator) -> None:
-        self.items, self.width, self.group, self.rng = items, width, group, rng
+    def __init__(self, items: Source, width: int, group: Group | None, rng: np.random.Generator, integers: bool) -> None:
+        self.items, self.width, self.group, self.rng, self.integers = items, width, group, rng, integers
         self.drawn: dict[int, np.ndarray] = {}
         self.raw_patches: tuple[PatchNorm, np.ndarray] | None = None
 
@@ -151,7 +154,7 @@ class _Fitter:
 
     def _sample(self, before: Sequence[Layer], window: Windowed | None, wanted: int) -> np.ndarray:
         """About `wanted` patches of what `before` gives; with no window, or no positions, whole outputs."""
-        compute = plan(Network(before), self.items.shape[1:])
+        compute = plan(Network(before), self.items.shape[1:], self.integers)
         axes = window.axes(compute.shape) if window is not None and len(compute.shape) > 1 else None
         positions = count_positions(axes) if axes else 1
         depth = compute.shape[-1] * prod(axis.size for axis in axes) if axes else prod(compute.shape)

@@ -67,7 +67,7 @@ class Match:
         # A PatchNorm's matrix takes the split with it for nothing.
         use_mirrors = norm is not None or self.order * width > _MIRROR_GAIN * depth
         sharing = share(group, patch, use_mirrors=use_mirrors)
-        self.patch_map = _patch_map(axes, channels, cuts, group, sharing)
+        self.patch_map = patch_map(axes, channels, cuts, group, sharing)
         self.bank = _bank(patch, norm, linear, activation, group, sharing)
         self.signs = 2 if self.bank.kind == loops.RAMPS else 1
         self.shape: Shape = (*(len(edges) - 1 for edges in cuts), self.signs * width)
@@ -99,7 +99,7 @@ def _round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit
 
 
-def _patch_map(
+def patch_map(
     axes: Sequence[Axis], channels: int, cuts: Sequence[np.ndarray], group: Group | None, sharing: Sharing
 ) -> loops.PatchMap:
     starts, taps = offsets(axes, channels)
@@ -120,6 +120,14 @@ def _patch_map(
     )
 
 
+def turned_templates(linear: Templated, patch: Shape, group: Group | None, sharing: Sharing) -> np.ndarray:
+    """(cosets, depth, width): the templates as each coset's leader meets them, in the basis of the `sharing`."""
+    templates = np.reshape(linear.templates, (-1, prod(patch))).T
+    undo = np.argsort(permutations(group, patch), axis=1) if group else np.arange(prod(patch))[None]
+    turned = templates[undo[sharing.elements[:, 0]]]
+    return turned if sharing.basis is None else sharing.basis.T @ turned
+
+
 def _bank(
     patch: Shape,
     norm: PatchNorm | None,
@@ -130,12 +138,9 @@ def _bank(
 ) -> loops.Bank:
     depth, width = prod(patch), len(linear.templates)
     lead = int(linear.bias is not None and linear.bias.any())
-    templates = np.reshape(linear.templates, (width, depth)).T
-    undo = np.argsort(permutations(group, patch), axis=1) if group else np.arange(depth)[None]
-    turned = templates[undo[sharing.elements[:, 0]]]
+    turned = turned_templates(linear, patch, group, sharing)
     matrix = norm.matrix if norm else None
     if sharing.basis is not None:
-        turned = sharing.basis.T @ turned
         matrix = sharing.basis if matrix is None else matrix @ sharing.basis
 
     small = _NARROW_ROWS * _NARROW_PANEL * (depth + lead) <= 2 * _SMALL_PRODUCT

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from hkm.features import attention, steps
+from hkm.features.integers import IntegerMatch, suits_integers
 from hkm.features.match import Match, fused_form
 from hkm.features.orbits import permutations, turns_axes
 from hkm.features.scan import SignalScan, scans
@@ -19,7 +20,7 @@ from hkm.features.scan_loops import PLANES
 from hkm.features.shifts import needed_group
 from hkm.features.steps import BatchMap
 from hkm.features.strips import Strips, suits_strips
-from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial
+from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial, Ramps, Root
 from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.filter_bank import FilterBank
@@ -48,7 +49,8 @@ _EQUAL_SHARE = 1e-6  # the same for float32 arrays, as a share of the largest en
 class Plan:
     """Steps from a batch of inputs to outputs of `shape`. `peak` is the bytes per input of the largest array.
 
-    With `any_length` the same steps serve signals of every length.
+    With `any_length` the same steps serve signals of every length. With `integers`, templates are multiplied as
+    16-bit whole numbers where that is quicker, which changes the outputs by about 1e-5 of the largest.
     """
 
     steps: Sequence[BatchMap]
@@ -58,11 +60,12 @@ class Plan:
     network: Network
     input_shape: Shape
     orbits: bool = True
+    integers: bool = False
     _on_devices: dict[tuple[Device, Shape], BatchMap] = field(default_factory=dict, init=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process plans for its own processor."""
-        return plan_orbits if self.orbits else plan, (self.network, self.input_shape)
+        return plan_orbits if self.orbits else plan, (self.network, self.input_shape, self.integers)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The outputs, computed on the calling thread, a cache's worth of items at a time."""
@@ -88,9 +91,9 @@ class Plan:
         )
 
 
-def plan(network: Network, shape: Shape) -> Plan:
+def plan(network: Network, shape: Shape, integers: bool = False) -> Plan:
     """Plan a fitted network for inputs of `shape`."""
-    orbits = plan_orbits(network, shape)
+    orbits = plan_orbits(network, shape, integers)
     single = orbits.shape[0] == 1 and not network.spread
     last = partial(steps.reshape, orbits.shape[1:]) if single else partial(steps.summarise, network.spread)
     *positions, channels = orbits.shape[1:]
@@ -99,28 +102,29 @@ def plan(network: Network, shape: Shape) -> Plan:
     )
 
 
-def plan_orbits(network: Network, shape: Shape) -> Plan:
+def plan_orbits(network: Network, shape: Shape, integers: bool = False) -> Plan:
     """Like `plan`, but stop short of the mean: the outputs have an axis for the elements of the group."""
     group = needed_group(network, shape)
     output = [shape, *network.shapes(shape)][-1]
     final = (group.order(shape) if group else 1, *output)
     shared = group is None or (group.rigid and len(shape) > 1)
-    planner = _Planner(shape, group if shared else None, copies=1)
+    planner = _Planner(shape, group if shared else None, copies=1, integers=integers)
     chain, peak = planner.follow(network.layers), planner.peak
     group_fixes_length = group is not None and (not group.name or "shifts" in group.name)
     if group is None or shared:
         chain = [*chain, partial(steps.reshape, final)]
     else:
         chain, peak = [partial(steps.passes, group, chain)], max(peak, 4 * prod(final))
-    return Plan(chain, final, peak, planner.length == _FREE and not group_fixes_length, network, shape)
+    any_length = planner.length == _FREE and not group_fixes_length
+    return Plan(chain, final, peak, any_length, network, shape, integers=integers)
 
 
 class _Planner:
     """Plans one list of layers. While the layers commute with `group`, one copy of the input stands for all its
     transforms; at the first that does not, the batch grows to `copies` rows per input and `group` becomes None."""
 
-    def __init__(self, shape: Shape, group: Group | None, copies: int) -> None:
-        self.shape, self.group, self.copies = shape, group, copies
+    def __init__(self, shape: Shape, group: Group | None, copies: int, integers: bool) -> None:
+        self.shape, self.group, self.copies, self.integers = shape, group, copies, integers
         self.peak = 4 * prod(shape) * copies
         self.length = _PASSED
         self.steps: list[BatchMap] = []
@@ -210,7 +214,7 @@ class _Planner:
         return all(a.shape == b.shape and abs(a - b).max() < _EQUAL_WEIGHTS for a, b in pairs)
 
     def _branches(self, layer: Branching) -> None:
-        planners = [_Planner(self.shape, self.group, self.copies) for _ in layer.branches]
+        planners = [_Planner(self.shape, self.group, self.copies, self.integers) for _ in layer.branches]
         chains = [planner.follow(branch) for planner, branch in zip(planners, layer.branches)]
         self.group, self.copies = None, planners[0].copies
         if self.length == _PASSED:
@@ -267,6 +271,10 @@ class _Planner:
         cuts = [np.arange(axis.out + 1) for axis in axes]
         if fused := isinstance(pooling, Pooling) and is_linear(pooling.mode):
             cuts = _cuts(pooling.weights(maps), self.group)
+        if self.integers and fused and suits_integers(axes, norm, linear, activation):
+            assert norm is not None and isinstance(activation, Ramps)
+            self._integer_match(norm, linear, activation, cuts, maps)
+            return
         match: Match | Strips
         if norm is None and self.group is None and suits_strips(axes, self.shape[-1], activation):
             match = Strips(axes, self.shape[-1], linear, activation, cuts)
@@ -280,6 +288,21 @@ class _Planner:
             shape = pooling.output_shape(maps, 0)
             self._add(partial(steps.pool_linearly, steps.compact(rest)), shape)
             self._add(partial(steps.reshape, shape), shape)
+
+    def _integer_match(
+        self, norm: PatchNorm, linear: Templated, ramps: Ramps, cuts: Sequence[np.ndarray], maps: Shape
+    ) -> None:
+        """This loop also does all the linear poolings that follow, and a root."""
+        pooling = [sparse.eye_array(length, format="csr")[:, edges[:-1]] for length, edges in zip(maps, cuts)]
+        while len(maps) > 1 and isinstance(layer := self._next(), Pooling) and is_linear(layer.mode):
+            pooling = [matrix @ so_far for matrix, so_far in zip(layer.weights(maps), pooling)]
+            maps = self.waiting.popleft().output_shape(maps, 0)
+        if root := layer if isinstance(layer := self._next(), Root) else None:
+            self.waiting.popleft()
+        match = IntegerMatch(norm.axes(self.shape), self.shape[-1], norm, linear, ramps, cuts, self.group, pooling, root)
+        self.group, self.copies = None, self.copies * match.order
+        self._add(match, match.shape)
+        self._add(partial(steps.reshape, maps), maps)
 
     def _shares_patches(self, axes: Sequence[Axis], norm: PatchNorm | None) -> bool:
         """Whether the patches of a transformed input are the transformed patches of the input."""

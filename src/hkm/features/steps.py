@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce as fold
+from math import prod
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +18,7 @@ from hkm.layers.windows import Axis
 BatchMap = Callable[[np.ndarray], np.ndarray]
 
 _DENSE_UP_TO = 128  # cells on an axis; beyond that a pooling matrix is applied as a sparse one
+_FEW_CHANNELS = 4  # up to which one product for an image, though full of zeros, is quicker than one for each row
 
 
 def run(steps: Sequence[BatchMap], batch: np.ndarray) -> np.ndarray:
@@ -56,10 +58,23 @@ def pool_linearly(matrices: Sequence[np.ndarray | sparse.csr_array], batch: np.n
     """Apply one matrix to each position axis."""
     for axis, matrix in enumerate(matrices, start=1):
         before, after = batch.shape[:axis], batch.shape[axis + 1 :]
-        lines = batch.reshape(int(np.prod(before)), matrix.shape[1], -1)
-        pooled = matrix @ lines if isinstance(matrix, np.ndarray) else np.stack([matrix @ line for line in lines])
+        lines = batch.reshape(prod(before), matrix.shape[1], -1)
+        if not isinstance(matrix, np.ndarray):
+            pooled = np.stack([matrix @ line for line in lines])
+        elif axis > 1 and lines.shape[2] <= _FEW_CHANNELS:
+            pooled = batch.reshape(len(batch), prod(before[1:]), -1) @ _interleaved(matrix.T, lines.shape[2])
+        else:
+            pooled = matrix @ lines
         batch = pooled.reshape(*before, -1, *after)
     return batch
+
+
+def _interleaved(matrix: np.ndarray, channels: int) -> np.ndarray:
+    """The matrix for rows in which the channels take turns."""
+    wide = np.zeros((len(matrix), channels, matrix.shape[1], channels), matrix.dtype)
+    for channel in range(channels):
+        wide[:, channel, :, channel] = matrix
+    return wide.reshape(len(matrix) * channels, -1)
 
 
 def pool_windows(layer: BoxPooling, axes: Sequence[Axis], batch: np.ndarray) -> np.ndarray:
