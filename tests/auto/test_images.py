@@ -201,3 +201,10 @@ def test_a_failed_fit_keeps_the_earlier_model(model):
     with pytest.raises(hkm.InputError, match="NaN"):
         model.fit(np.full((4, 16, 16), np.nan), [0, 1, 0, 1])
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+@pytest.mark.parametrize("side", [8, 16, 23])
+def test_brightness_shows_in_small_images(side):
+    y = np.arange(80) % 2
+    X = np.random.default_rng(0).normal(80, 10, (80, side, side)) + 80 * y[:, None, None]
+    assert low().fit(X[:40], y[:40]).score(X[40:], y[40:]) == 1

@@ -37,7 +37,9 @@ _PATCH_BYTES = 32
 _ITEM_BYTES = 16
 
 
-def fit_network(network: Network, items: Source, width: int, rng: np.random.Generator, *, integers: bool = False) -> Network:
+def fit_network(
+    network: Network, items: Source, width: int, rng: np.random.Generator, *, integers: bool = False
+) -> Network:
     """`network` with all its templates, biases and whitening matrices drawn or fitted on `items`.
 
     `integers` is for the plans that take the items to the later layers.
@@ -51,7 +53,9 @@ def fit_network(network: Network, items: Source, width: int, rng: np.random.Gene
 class _Fitter:
     """In each method `before` is the list of fitted layers that leads from the input to the layer at hand."""
 
-    def __init__(self, items: Source, width: int, group: Group | None, rng: np.random.Generator, integers: bool) -> None:
+    def __init__(
+        self, items: Source, width: int, group: Group | None, rng: np.random.Generator, integers: bool
+    ) -> None:
         self.items, self.width, self.group, self.rng, self.integers = items, width, group, rng, integers
         self.drawn: dict[int, np.ndarray] = {}
         self.raw_patches: tuple[PatchNorm, np.ndarray] | None = None

@@ -1,10 +1,10 @@
 """The fast step of the image recipe: whitened patches, templates, ramps, pooling and a root, in one compiled loop.
 
-Its products are of 16-bit whole numbers, so its outputs differ from those of `Match` by about 1e-5 of the largest.
+Its products are of 16-bit whole numbers, so its outputs differ from those of `Match` by up to 2e-4 of the largest.
 """
 
 from collections.abc import Sequence
-from math import ceil, prod
+from math import ceil
 
 import numpy as np
 from scipy import sparse

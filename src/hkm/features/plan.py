@@ -20,7 +20,21 @@ from hkm.features.scan_loops import PLANES
 from hkm.features.shifts import needed_group
 from hkm.features.steps import BatchMap
 from hkm.features.strips import Strips, suits_strips
-from hkm.layers import HW, Add, Conv, Dense, Difference, Flatten, GlobalPool, Group, Network, PatchNorm, Radial, Ramps, Root
+from hkm.layers import (
+    HW,
+    Add,
+    Conv,
+    Dense,
+    Difference,
+    Flatten,
+    GlobalPool,
+    Group,
+    Network,
+    PatchNorm,
+    Radial,
+    Ramps,
+    Root,
+)
 from hkm.layers.attention import Attention
 from hkm.layers.base import Layer, PlainLayer, Shape
 from hkm.layers.filter_bank import FilterBank
@@ -50,7 +64,7 @@ class Plan:
     """Steps from a batch of inputs to outputs of `shape`. `peak` is the bytes per input of the largest array.
 
     With `any_length` the same steps serve signals of every length. With `integers`, templates are multiplied as
-    16-bit whole numbers where that is quicker, which changes the outputs by about 1e-5 of the largest.
+    16-bit whole numbers where that is quicker, which changes the outputs by up to 2e-4 of the largest.
     """
 
     steps: Sequence[BatchMap]
@@ -299,7 +313,9 @@ class _Planner:
             maps = self.waiting.popleft().output_shape(maps, 0)
         if root := layer if isinstance(layer := self._next(), Root) else None:
             self.waiting.popleft()
-        match = IntegerMatch(norm.axes(self.shape), self.shape[-1], norm, linear, ramps, cuts, self.group, pooling, root)
+        match = IntegerMatch(
+            norm.axes(self.shape), self.shape[-1], norm, linear, ramps, cuts, self.group, pooling, root
+        )
         self.group, self.copies = None, self.copies * match.order
         self._add(match, match.shape)
         self._add(partial(steps.reshape, maps), maps)

@@ -14,6 +14,7 @@ from hkm.layers.base import Shape
 from hkm.layers.modes import Mode, reduce
 from hkm.layers.pooling import BoxPooling
 from hkm.layers.windows import Axis
+from hkm.runtime.jit import jit
 
 BatchMap = Callable[[np.ndarray], np.ndarray]
 
@@ -110,11 +111,32 @@ def expand(group: Group, batch: np.ndarray) -> np.ndarray:
 
 def summarise(spread: bool, orbits: np.ndarray) -> np.ndarray:
     """The mean of (n, order, ...) over the elements and, with `spread`, the standard deviation after it."""
-    mean = orbits.mean(axis=1)
     if not spread:
-        return mean
-    apart = orbits - mean[:, None]
-    return np.concatenate([mean, np.sqrt(np.einsum("ng...,ng...->n...", apart, apart) / orbits.shape[1])], axis=-1)
+        return orbits.mean(axis=1)
+    count, order, *positions, channels = orbits.shape
+    out = np.zeros((count, prod(positions), 2, channels), np.float32)
+    _summarise(np.require(orbits, np.float32, ["C", "W"]).reshape(count, order, -1, channels), out)
+    return out.reshape(count, *positions, 2 * channels)
+
+
+@jit(reorder=False, allocates=False)
+def _summarise(orbits: np.ndarray, out: np.ndarray) -> None:
+    count, order, positions, channels = orbits.shape
+    for item in range(count):
+        for position in range(positions):
+            mean, spread = out[item, position, 0], out[item, position, 1]
+            for element in range(order):
+                values = orbits[item, element, position]
+                for at in range(channels):
+                    mean[at] += values[at]
+            for at in range(channels):
+                mean[at] /= np.float32(order)
+            for element in range(order):
+                values = orbits[item, element, position]
+                for at in range(channels):
+                    spread[at] += (values[at] - mean[at]) ** 2
+            for at in range(channels):
+                spread[at] = np.sqrt(spread[at] / np.float32(order))
 
 
 def passes(group: Group, steps: Sequence[BatchMap], batch: np.ndarray) -> np.ndarray:

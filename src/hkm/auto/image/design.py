@@ -53,14 +53,15 @@ def design(
     `depth` blocks have two layers.
     """
     sizer = _Sizer(shape, as_group(group).order(shape) if group else 1, grid)
-    scales = [scale for scale in SCALES if min(shape[:2]) >= _LEAST_SIDE * scale]
+    # Only coarse blocks see brightness and colour, so the smallest image has one too.
+    scales = [scale for scale in SCALES if scale == SCALES[0] or min(shape[:2]) >= _LEAST_SIDE * scale]
     blocks, to_deepen = _full_size_blocks(shape, grid, patch)
     coarse_share = 1.0 if grid == 1 else _COARSE_GRID_SHARE
     for scale in scales:  # a coarser one has fewer positions, and needs that much less work for the same width
         blocks.append(Block(main_patch(shape[2]), scale, share=coarse_share / (scale // SCALES[0]) ** 2))
     first_layer_work = work / (2 + 2 * depth)  # so that all first layers together stay under half
     blocks += [sizer.deepened(block, first_layer_work) for block in to_deepen[:depth]]
-    if depth > 1 and grid == 1 and scales:  # under global pooling, more kinds of block gain more than more templates
+    if depth > 1 and grid == 1:  # under global pooling, more kinds of block gain more than more templates
         main = blocks[0]
         varied = blocks + [Block(3, scale, share=1 / scale, contrary=True) for scale in (1, *scales)]
         varied.append(sizer.deepened(replace(main, cells=2), first_layer_work))

@@ -72,13 +72,14 @@ class ImageModel(ImageViews):
     head: Head
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
+    integers: bool = True
 
     def compute(self, items: np.ndarray) -> np.ndarray:
         return self._plan(items).reshape(len(items), -1)
 
     @cached_property
     def _plan(self) -> Plan:
-        return plan(self.network, self.intake.shape)
+        return plan(self.network, self.intake.shape, self.integers)
 
 
 def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
@@ -91,8 +92,8 @@ def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
         chosen = _choose(images, task, settings, effort, rng)
     intake, network, choices, scores = chosen
     inputs = intake(images, training=settings.like is None)
-    network = fit_network(network, inputs, DEFAULT_WIDTH, rng)
-    features = _features(plan(network, intake.shape), inputs)
+    network = fit_network(network, inputs, DEFAULT_WIDTH, rng, integers=True)
+    features = _features(plan(network, intake.shape, integers=True), inputs)
     head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape), gammas=gammas)
     return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores)
 

@@ -126,7 +126,7 @@ class ImageSearch:
         shape = (*size, self.images.shape[3])
         images = Mapped(lambda batch: resize(batch, size), self.images, shape)
         network = fit_network(Network(block.layers(shape, grids, width), group=group), images, width, self.rng)
-        return plan_orbits(network, shape).map(images)
+        return plan_orbits(network, shape, integers=True).map(images)
 
 
 def _gains(losses: np.ndarray, against: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:

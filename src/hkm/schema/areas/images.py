@@ -12,6 +12,7 @@ AREA = Area(
             "The fitted image recipe",
             intake="The `ImageIntake`",
             network="The `Network` that gives the features",
+            integers=Field("Whether its templates may be multiplied as 16-bit whole numbers", default=False),
             **NETWORK_MODEL,
         ),
         Record(
