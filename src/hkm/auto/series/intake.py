@@ -85,28 +85,31 @@ class SeriesIntake:
     def __call__(self, block: np.ndarray) -> Batch:
         """Float64 series (count, length, channels), which are overwritten, as the network sees them."""
         gaps = np.isnan(block)
+        if self.gain == "ignore" and gaps.any():
+            filled = (_filled(item, holes, self.cyclic) for item, holes in zip(block, gaps))
+            return [self._finished(self._levelled(item[None])[0]) for item in filled]
+        if self.gain == "ignore":
+            return self._finished(self._levelled(block))
         with np.errstate(over="ignore"):
-            if self.gain == "ignore":
-                self._level(block)
-            else:
-                block -= _means(block)[:, None] if self.offset is None else self.offset
-                block /= self.scale
+            block -= _means(block)[:, None] if self.offset is None else self.offset
+            block /= self.scale
         np.clip(block, -self.clip, self.clip, out=block)
         if gaps.any():
             return [self._finished(_filled(item, holes, self.cyclic)) for item, holes in zip(block, gaps)]
         return self._finished(block)
 
-    def _level(self, block: np.ndarray) -> None:
-        """Standardise a block in place, whatever each channel's gain. Silence stays silent."""
-        peaks = np.fmax.reduce(np.abs(block), axis=1, keepdims=True)
+    def _levelled(self, block: np.ndarray) -> np.ndarray:
+        """A block with no gaps, standardised in place whatever each channel's gain. Silence stays silent."""
+        peaks = np.abs(block).max(axis=1, keepdims=True)
         block /= np.where(peaks > 0, peaks, 1)  # so that no square overflows
         if self.offset is None:
-            block -= _means(block)[:, None]
-        sizes = np.sqrt(_means(block**2))[:, None]
+            block -= block.mean(axis=1, keepdims=True)
+        sizes = np.sqrt(np.mean(block**2, axis=1, keepdims=True))
         block /= np.where(sizes > _ROUNDING, sizes, np.inf)
         if self.offset is not None:
             block *= np.hypot(self.offset / self.scale, 1)
             block -= self.offset / self.scale
+        return np.clip(block, -self.clip, self.clip, out=block)
 
     def _finished(self, samples: np.ndarray) -> np.ndarray:
         samples = samples if samples.shape[-2] >= LEAST_LENGTH else samples.repeat(LEAST_LENGTH, axis=-2)
