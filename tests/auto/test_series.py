@@ -8,7 +8,7 @@ import pytest
 from oracles import finite
 
 import hkm
-from hkm.auto.head import check_head_room
+from hkm.auto.head_room import check_head_room
 from hkm.auto.trust.duplicates import Duplicate
 from hkm.layers import Conv, Flatten, GlobalPool, Group, Pool, Relu
 
@@ -260,6 +260,6 @@ def test_the_default_budget_has_room_for_high_effort(count, monkeypatch):
         raise NotImplementedError
 
     monkeypatch.setattr("hkm.auto.series.recipe.check_head_room", check_at_full_width_and_stop)
-    for memory, ending in (("3GB", NotImplementedError), ("1GB", hkm.InputError)):
+    for memory, ending in (("3GB", NotImplementedError), ("5MB", hkm.InputError)):
         with hkm.resources(memory=memory), pytest.raises(ending):
             hkm.HKMClassifier(kind="series", effort="high").fit(*shapes(count, length=24))

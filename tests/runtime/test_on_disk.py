@@ -145,7 +145,7 @@ def test_zarr_stores_are_read(tmp_path):
 
 def test_a_fit_that_cannot_keep_the_budget_is_refused_before_any_image_is_read():
     counted = Counted(np.broadcast_to(X[0, 0], (20_000, 16, 16)), 100)
-    with hkm.resources(memory="200MB"), pytest.raises(hkm.InputError, match=r"needs about 1\.\d GB.*200\.0 MB"):
+    with hkm.resources(memory="10MB"), pytest.raises(hkm.InputError, match=r"needs about 1\d\.\d MB.*10\.0 MB"):
         hkm.HKMClassifier().fit(counted, np.arange(20_000) % 2)
     assert len(counted.reads) == 1  # for the type of its items
 
@@ -169,7 +169,7 @@ def test_an_array_that_is_persisted_on_the_cluster_that_reads_it(default):
 @pytest.mark.parametrize("options", [{"kind": "series"}, {"network": Network([Conv(3), Relu(), GlobalPool()])}])
 def test_series_and_given_networks_are_refused_before_their_inputs_are_read(options):
     counted = Counted(np.broadcast_to(np.ones((400, 400)), (10_000, 400, 400)), 1)
-    with hkm.resources(memory="200MB"), pytest.raises(hkm.InputError, match=r"about 1\.4 GB.*use fewer examples"):
+    with hkm.resources(memory="2MB"), pytest.raises(hkm.InputError, match=r"10,000 examples needs.*use fewer examples"):
         hkm.HKMClassifier(**options).fit(counted, np.arange(10_000) % 2)
     assert len(counted.reads) == 1
 

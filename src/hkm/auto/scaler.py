@@ -7,12 +7,15 @@ import numpy as np
 
 from hkm.runtime.byte_products import LARGEST, Segments, byte_products
 from hkm.runtime.codec import stored
-from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
+from hkm.runtime.resources import current
+from hkm.runtime.tiles import map_tiles, spans
 
 _STEP = 1 / 6  # of a deviation: kept features are bytes, whose rounding adds 0.2% to their variance
 _SHORTEST_SEGMENTS = 64  # columns of one weight, on average, for which products of whole numbers are the quicker
 _LEAST_SIDE, _MOST_SIDE = 512, 1024  # of a tile of products: each row is packed once for a tile, so larger is quicker
+_TILES_IN_BUDGET = 6  # so that several threads can work in half of it
 _SIDE_STEP = 64  # a side is a multiple of this, which fills whole panels
+_CACHED_ROWS = 64  # of a chunk, as floats
 CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 
 
@@ -59,14 +62,19 @@ class Scaler:
 
     def squares(self, kept: np.ndarray) -> np.ndarray:
         """The squared norms of kept rows."""
-        chunks = (self.from_bytes(kept, part) for part in spans(kept.shape[1], 256))
-        return sum((np.einsum("ij,ij->i", chunk, chunk) for chunk in chunks), np.zeros(len(kept)))
+        squares, weights = np.zeros(len(kept)), (self.weight * np.float32(self.step)) ** 2
+        for rows in spans(len(kept), _CACHED_ROWS):
+            for columns in spans(kept.shape[1], CHUNK):
+                chunk = kept[rows, columns].astype(np.float32)
+                squares[rows] += np.square(chunk, out=chunk) @ weights[columns]
+        return squares
 
     def products(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The dot products of standardised `rows` with kept ones, on the calling thread."""
         products = np.zeros((len(rows), len(kept)))
         for columns in spans(rows.shape[1], CHUNK):
-            products += rows[:, columns] @ self.from_bytes(kept, columns).T
+            weighted = rows[:, columns] * (self.weight[columns] * np.float32(self.step))
+            products += weighted @ kept[:, columns].astype(np.float32).T
         return products
 
     def kept_products(self, A: np.ndarray, B: np.ndarray) -> np.ndarray:
@@ -81,14 +89,14 @@ class Scaler:
 
     def gram(self, kept: np.ndarray) -> np.ndarray:
         """The dot products of kept rows, in square tiles."""
-        sides = spans(len(kept), tile_side(len(kept)))
+        sides = spans(len(kept), tile_side(*kept.shape))
         tiles = [(a, b) for a in sides for b in sides if b.start <= a.start]
 
         def work(tile: tuple[slice, slice]) -> np.ndarray:
             left = kept[tile[0]]
             return self.kept_products(left, left if tile[0] == tile[1] else kept[tile[1]])
 
-        gram, scratch = np.empty((len(kept), len(kept)), np.float32), tile_bytes(sides[0].stop)
+        gram, scratch = np.empty((len(kept), len(kept)), np.float32), _tile_bytes(sides[0].stop, 0)
         for block, (a, b) in zip(map_tiles(work, tiles, label="Comparing examples", tile_bytes=scratch), tiles):
             gram[a, b], gram[b, a] = block, block.T
         return gram
@@ -107,12 +115,13 @@ class Scaler:
         return np.clip(deviations, -limit, limit, out=deviations)
 
 
-def tile_side(count: int) -> int:
+def tile_side(count: int, width: int) -> int:
     """The rows on each side of a tile of products among `count` rows: at most a quarter, to feed the threads."""
-    wanted = int(np.clip(count // 4, _LEAST_SIDE, _MOST_SIDE))
-    return max(1, rows_per_tile(4 * CHUNK, ideal_bytes=np.inf, most=wanted) // _SIDE_STEP) * _SIDE_STEP
+    wanted = np.clip(count // 4, _LEAST_SIDE, _MOST_SIDE)
+    affordable = current().memory / _TILES_IN_BUDGET / (_tile_bytes(_MOST_SIDE, width) / _MOST_SIDE)
+    return max(1, int(min(wanted, affordable)) // _SIDE_STEP) * _SIDE_STEP
 
 
-def tile_bytes(side: int) -> float:
-    """The scratch space of such a tile."""
-    return 8 * side * (2 * side + CHUNK)
+def _tile_bytes(side: int, width: int) -> int:
+    """The scratch space of a tile: its rows, a segment of them as floats, and the products in several layouts."""
+    return side * (2 * width + 4 * CHUNK + 16 * side)

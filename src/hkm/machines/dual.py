@@ -13,6 +13,7 @@ from hkm.machines.preconditioner import Preconditioner
 from hkm.machines.solution import Solution
 from hkm.machines.spectral import PILOT_ROWS
 from hkm.machines.task import LeftOut, Task
+from hkm.machines.triangle import Triangle
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.resources import current
 from hkm.runtime.sampling import shuffle_rows
@@ -20,6 +21,7 @@ from hkm.runtime.tiles import CACHE_BYTES, rows_per_tile, spans
 
 Gram = Callable[[np.ndarray], np.ndarray]  # a new matrix, for the inputs with these indices
 
+_HELD_TOLERANCE = 5e-3  # each step reads the whole matrix, and a closer solution predicts no better
 _MAX_DRIFT = 9  # the factor by which the penalty may move before a preconditioner is made again: under two steps
 _ROWS_PER_LANDMARK = 14  # more landmarks save steps, but factoring them costs rows * landmarks²
 _FEWEST_LANDMARKS = 500  # so few cost next to nothing
@@ -73,9 +75,7 @@ def solve_tiled(
 ) -> Solution:
     """Conjugate gradients that compute K anew, a tile at a time. `TooSlow` means over `patience` steps."""
     order, count = _hold_out_last(task, seed)
-    start = alpha
-    if start is None:
-        start = _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, PILOT_ROWS, seed)
+    start = _start(kernel, A, task, alpha, seed)
     A = A[order]
     diagonal = kernel.diagonal(A)
     rank = _landmark_count(len(A), count, diagonal.itemsize)
@@ -91,6 +91,29 @@ def solve_tiled(
     solver = _HoldOut(task, order, count, Preconditioner(kernel, A, diagonal, rank), times, held_scores)
     state = solver.state  # were `times` to name the solver, that cycle would keep the preconditioner in memory
     return solver.solve(alpha, start, "cg")
+
+
+def solve_held(kernel: Kernel, A: Prepared, task: Task, alpha: float | None, seed: int, dtype: type) -> Solution:
+    """Conjugate gradients on K as a `Triangle` of `dtype`, which comes on top of the memory budget."""
+    order, count = _hold_out_last(task, seed)
+    start = _start(kernel, A, task, alpha, seed)
+    held, places = Triangle(kernel, A, order, dtype), np.arange(len(task))
+    diagonal = held.diagonal(places)
+    inverse = Preconditioner(held, places, diagonal, _landmark_count(len(task), count, 4), held.remainder)
+
+    def times(V: np.ndarray, count: int) -> np.ndarray:
+        return np.pad(held.self_times(places[:count], V[:count]), ((0, len(task) - count), (0, 0)))
+
+    def held_scores(V: np.ndarray) -> np.ndarray:
+        return held.self_times(places, V)[count:]  # V is still zero in those rows
+
+    return _HoldOut(task, order, count, inverse, times, held_scores).solve(alpha, start, "cg", _HELD_TOLERANCE)
+
+
+def _start(kernel: Kernel, A: Prepared, task: Task, alpha: float | None, seed: int) -> float:
+    if alpha is not None:
+        return alpha
+    return _pilot(lambda rows: kernel.matrix(A[rows], label=None), task, PILOT_ROWS, seed)
 
 
 def _landmark_count(rows: int, kept: int, itemsize: int) -> int:
@@ -123,7 +146,7 @@ class _HoldOut:
         self.state = ConjugateGradients(self.task.targets - self.mean)
         self.factored: float | None = None
 
-    def solve(self, alpha: float | None, start: float, name: str) -> Solution:
+    def solve(self, alpha: float | None, start: float, name: str, tolerance: float | None = None) -> Solution:
         state, count, held = self.state, self.count, self.task[self.count :]
 
         @cache
@@ -139,7 +162,7 @@ class _HoldOut:
             alpha = descend(lambda alpha: trial(alpha)[0], start, least_alpha(self.inverse.diagonal, self.task))
         loss, scores, state.X, product = trial(alpha)
         state.set_system(state.B, product)
-        intercept, converged = self._fit(alpha, len(self.task), tolerance_for(self.inverse.diagonal.dtype))
+        intercept, converged = self._fit(alpha, len(self.task), tolerance or tolerance_for(self.inverse.diagonal.dtype))
         if not converged:
             state.warn()
         coef = state.X[np.argsort(self.order)]

@@ -20,12 +20,17 @@ _TOGETHER = 8  # neighbourhoods that share one call of the kernel
 
 
 class Preconditioner:
-    """For the prepared inputs `A`, in random order, whose first `rank` are the landmarks."""
+    """For the prepared inputs `A`, in random order, whose first `rank` are the landmarks.
 
-    def __init__(self, kernel: Kernel, A: Prepared, diagonal: np.ndarray, rank: int) -> None:
+    `similarity`, if given, is a cheaper kernel by which to find each row's neighbours.
+    """
+
+    def __init__(
+        self, kernel: Kernel, A: Prepared, diagonal: np.ndarray, rank: int, similarity: Kernel | None = None
+    ) -> None:
         self.kernel, self.landmarks, self.others, self.rank = kernel, A[:rank], A[rank:], rank
         self.diagonal = diagonal
-        self.near = _neighbours(kernel, self.others, diagonal[rank:])
+        self.near = _neighbours(similarity or kernel, self.others, diagonal[rank:])
 
     def factor(self, ridge: np.ndarray) -> None:
         """Make the inverse for this diagonal. `self.ridge` is what was really added, as in `Cholesky`."""

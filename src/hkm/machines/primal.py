@@ -23,6 +23,7 @@ _MAX_DRIFT = 30  # the factor by which the penalty may move while an old factor 
 _STEPS_WITH_OLD = 15  # after which a new factor would have been cheaper
 _STEPS_WITH_NEW = 2  # a new factor solves in one step, and a second takes up its rounding
 _TILE_ROWS = 512  # so that a batch has tiles for several threads
+_TILE_BYTES = 32e6  # a row may be a product with a large matrix, which each tile has to read once
 _BATCH_ROWS = 2048  # at least, so that adding a batch to the sums outweighs reading and writing those
 _BATCH_ENTRIES = 4_000_000  # for narrow rows, whose batches would otherwise be too short to repay Python's part
 _BATCH_COPIES = 2.5  # the hold-out and a batch are in memory together, beside the tiles that are being read
@@ -33,7 +34,7 @@ def read_rows(
     source: Source, rows: np.ndarray, out: np.ndarray, shift: np.ndarray | int = 0, label: str | None = None
 ) -> None:
     """Set `out` to `source[rows] - shift`, in tiles."""
-    tiles = spans(len(rows), rows_per_batch(out[0].nbytes, most=_TILE_ROWS))
+    tiles = spans(len(rows), rows_per_batch(out[0].nbytes, ideal_bytes=_TILE_BYTES, most=_TILE_ROWS))
     blocks = map_tiles(lambda span: source[rows[span]], tiles, label=label, portable=isinstance(source, Mapped))
     for block, span in zip(blocks, tiles):
         np.subtract(block, shift, out=out[span], casting="same_kind")

@@ -89,9 +89,9 @@ def test_a_table_with_a_hold_out_has_all_its_rows_judged():
     )
 
 
-def test_a_streamed_head_answers_from_a_sample_and_judges_all_labels_given_the_inputs(monkeypatch):
-    monkeypatch.setattr(head, "GRAM_MOST", 50)
-    monkeypatch.setattr("hkm.machines.ridge._closed_form_is_cheap", lambda *_: False)
+def test_a_head_on_centres_answers_from_a_sample_and_judges_all_labels_given_the_inputs(monkeypatch):
+    monkeypatch.setattr(head, "gram_fits", lambda *_: False)
+    monkeypatch.setattr(head, "held_rows", lambda *_: 50)
     network = hkm.Network([hkm.layers.Conv(2, width=24), hkm.layers.Relu(), hkm.layers.GlobalPool()])
     X, y = marked_images(400)
     model = hkm.HKMClassifier(network=network).fit(X, spoiled(y))

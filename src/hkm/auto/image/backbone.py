@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.auto.gain import gain_choice
-from hkm.auto.head import PROBE_ROWS, Head, fit_head, probe, sample_rows
+from hkm.auto.head import GAMMAS, LINEAR, PROBE_ROWS, Head, fit_head, probe, sample_rows
 from hkm.auto.image.backbone_features import Backbone, open_backbone
 from hkm.auto.image.backbone_search import BackboneSearch, blend, mix
 from hkm.auto.image.intake import ImageIntake, resize
@@ -118,7 +118,8 @@ def fit_backbone(X: Any, task: Task, settings: Settings) -> BackboneModel:
         weights = _weigh(blocks, own, task, settings.seed)
 
     votes, gains, shares, _ = weights
-    head = fit_head(blocks.features(gains, len(shares)), task, settings.seed, shares=shares)
+    gammas = GAMMAS if settings.keep_examples else LINEAR
+    head = fit_head(blocks.features(gains, len(shares)), task, settings.seed, shares=shares, gammas=gammas)
     parts = [*(f"stage {number}" for number in range(1, len(votes))), "own features"]
     choices = {
         "backbone": _described(backbone),
@@ -141,7 +142,8 @@ def _refit(X: Any, task: Task, settings: Settings) -> BackboneModel:
     inputs = like.inputs(X)
     blocks = _Blocks(*like.backbone.training_stages(like.intake, Images(X)), inputs, like.network, like.size)
     features = blocks.features(like.gains, like.width, checked=True)
-    head = fit_head(features, task, settings.seed, shares=like.head.scaler.weight**2)
+    gammas = GAMMAS if settings.keep_examples else LINEAR
+    head = fit_head(features, task, settings.seed, shares=like.head.scaler.weight**2, gammas=gammas)
     return replace(like, head=head, choices={**like.choices, "head": str(head)})
 
 

@@ -31,6 +31,8 @@ _INNER_THRESHOLD = 0.5  # low, so that a second layer has a dense input
 # A grid needs finer cells, since each of its own must hold some of them.
 _GLOBAL_CELLS, _GLOBAL_WHITEN = 4, 0.1
 _GRID_CELLS, _GRID_WHITEN = 8, 1.0
+_GRID_SECOND_THRESHOLD = 0.9  # as in a first layer, sparse responses lose less in pooling
+_INNER_OVERLAP = 0.5  # the sigma of a first layer's cells, where they overlap
 
 _FLOOR = 1e-3  # under each root, where responses are of order 0.1
 _OVERLAP = 0.4  # the sigma of a grid's cells, so that a small shift moves a response only gradually to the next
@@ -56,6 +58,7 @@ class Block:
     first layer whose local averages are the patches of a second. `share` is the block's part of the work.
 
     Those averages have `cells` a side, if not the usual number, and the second layer sees a `window` of them.
+    If they `overlap`, the second layer depends less on where the cells' edges fall.
     A `contrary` block keeps its patches' mean where others drop it, and the reverse, and has a high threshold.
     """
 
@@ -66,6 +69,7 @@ class Block:
     share: float = 1.0
     cells: int = 0
     window: int = 1
+    overlap: bool = False
     contrary: bool = False
 
     def layers(self, shape: Shape, grids: Sequence[int], width: int) -> list[Layer]:
@@ -79,9 +83,12 @@ class Block:
         sides = chain_shape(layers, shape, 0)
         if self.inner:
             layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=_INNER_THRESHOLD)]
-            layers += [*_boxes(sides, self._cells(on_grid)), Root(floor=_FLOOR)]
+            layers += [*self._inner_pooling(sides, on_grid), Root(floor=_FLOOR)]
             layers += [PatchNorm(self.window, center=False, whiten=_GRID_WHITEN if on_grid else _GLOBAL_WHITEN)]
-            layers += [Dense(width=width, templates="data"), Ramps()]
+            layers += [
+                Dense(width=width, templates="data"),
+                Ramps(threshold=_GRID_SECOND_THRESHOLD if on_grid else 0.0),
+            ]
         else:
             layers += [Dense(width=width, templates="data"), Ramps(threshold=response.threshold)]
             layers += _boxes(sides, _BOXES_PER_CELL * max(grids)) if on_grid else []
@@ -96,7 +103,12 @@ class Block:
         whitening = depth * (depth + _GATHER)
         first = positions * (order * (self.inner or width) * per_template + whitening)
         inputs = 2 * self.inner * self.window**2  # both signs of each inner template
-        second = self._cells(grid > 1) ** 2 * inputs * (inputs + _SECOND_GATHER + width * _SECOND_PRODUCT)
+        second = (
+            (self._cells(grid > 1) - self.window + 1) ** 2
+            * inputs
+            * (inputs + _SECOND_GATHER + width * _SECOND_PRODUCT)
+        )
+        first += order * _OUTPUT * self.inner * self._inner_boxes(grid > 1) ** 2 * self.overlap
         return first + order * (2 * second + _OUTPUT * grid**2 * width)
 
     def _response(self, on_grid: bool) -> _Response:
@@ -104,6 +116,16 @@ class Block:
         if self.size >= LARGE_PATCH:
             response = _LARGE
         return response._replace(threshold=_CONTRARY_THRESHOLD) if self.contrary else response
+
+    def _inner_pooling(self, sides: Shape, on_grid: bool) -> list[Layer]:
+        cells = self._cells(on_grid)
+        if not self.overlap or min(sides[:2]) <= cells:
+            return _boxes(sides, cells)
+        return [*_boxes(sides, self._inner_boxes(on_grid)), SmoothPool(cells, sigma=_INNER_OVERLAP)]
+
+    def _inner_boxes(self, on_grid: bool) -> int:
+        """About how many plain boxes a side come before cells that overlap."""
+        return 3 * self._cells(on_grid) // 2 + 1
 
     def _cells(self, on_grid: bool) -> int:
         """The side of the second layer's input."""

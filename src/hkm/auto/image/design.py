@@ -10,6 +10,8 @@ from hkm.layers.groups import as_group
 _LEAST_SIDE = 12  # of a shrunk image: a smaller one has too few patches to pool
 _SPARSE_SIDE = 24  # pixels in a pooling cell, from which every other position is enough
 _LARGE_PATCH_WORK = 5e7  # at most, for its narrowest block under d4, or the large patch is not tried
+_LEAST_WINDOWED_SIDE = 24  # pixels, for a second layer's window to be a small part of the image
+_OVERLAP_WORK = 1.4  # times a first layer's work, where its cells overlap
 _VARIED_WORK = 1.6  # times the usual work, for a network with the varied blocks too
 
 # Shares of the work, beside 1 for the main block.
@@ -25,6 +27,7 @@ _USUAL = 256  # at which the blocks' costs are compared
 _FEWEST_GLOBAL_DEEP = 256  # a second layer under global pooling gives few columns, and its first is paid for already
 _WIDEST = 1024  # for a share of 1: more templates of one kind add little
 _INNER_WIDTHS = (256, 192, 128, 96, 64, 32)  # for a first layer, which takes the widest that it can afford
+_WINDOWS = ((10, 3), (8, 2))  # the cells a side of a second layer's input, and of its window; the dearest first
 
 
 def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:
@@ -60,7 +63,13 @@ def design(
     for scale in scales:  # a coarser one has fewer positions, and needs that much less work for the same width
         blocks.append(Block(main_patch(shape[2]), scale, share=coarse_share / (scale // SCALES[0]) ** 2))
     first_layer_work = work / (2 + 2 * depth)  # so that all first layers together stay under half
-    blocks += [sizer.deepened(block, first_layer_work) for block in to_deepen[:depth]]
+    if depth > 1 and grid > 1 and len(to_deepen) == 2 and min(shape[:2]) >= _LEAST_WINDOWED_SIDE:
+        # Under a grid, a second layer that sees neighbouring cells gains more than a second size of patch does.
+        main, other = (replace(block, overlap=True) for block in to_deepen)
+        blocks = [blocks[0], *(block for block in blocks if block.scale > 1)]
+        blocks += [sizer.deepened(main, _OVERLAP_WORK * first_layer_work), sizer.windowed(other, work / 3)]
+    else:
+        blocks += [sizer.deepened(block, first_layer_work) for block in to_deepen[:depth]]
     if depth > 1 and grid == 1:  # under global pooling, more kinds of block gain more than more templates
         main = blocks[0]
         varied = blocks + [Block(3, scale, share=1 / scale, contrary=True) for scale in (1, *scales)]
@@ -107,6 +116,11 @@ class _Sizer:
     def deepened(self, block: Block, work: float) -> Block:
         """`block` as the first of two layers, as wide as `work` allows."""
         options = [replace(block, inner=inner, share=_DEEP_SHARE) for inner in _INNER_WIDTHS]
+        return next((option for option in options if self.cost(option, 0) < work), options[-1])
+
+    def windowed(self, block: Block, work: float) -> Block:
+        """`block` as a narrow first layer, under a second with as large a window as `work` allows."""
+        options = [replace(block, inner=_UNIT, cells=cells, window=size, share=_DEEP_SHARE) for cells, size in _WINDOWS]
         return next((option for option in options if self.cost(option, 0) < work), options[-1])
 
     def widths(self, blocks: list[Block], work: float, columns: float, per_template: int) -> dict[Block, int]:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.auto.gain import gain_choice, gains_help
-from hkm.auto.head import GAMMAS, GRAM_MOST, PROBE_ROWS, Head, check_head_room, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, LINEAR, PROBE_ROWS, Head, fit_head, sample_rows
+from hkm.auto.head_room import check_head_room, head_columns
 from hkm.auto.image.design import design, patch_sizes
 from hkm.auto.image.gain import without_gain
 from hkm.auto.image.intake import ImageIntake, fit_intake, fit_intakes
@@ -35,6 +36,8 @@ from hkm.runtime.tiles import stack_tiles
 
 LEAST_SIDE, USUAL_SIDE, MOST_SIDE = 16, 64, 128
 MOST_BANDS = 16
+_MANY = 2500  # examples, past which the work on each grows as the root of their number, since the head's grows faster
+_DEEPER_GROWTH = 1.5  # of the work, which pays for a second block of two layers
 
 
 @dataclass(frozen=True)
@@ -42,16 +45,28 @@ class Effort:
     work: float  # multiply-adds per image
     columns: int  # features, while all the training set's fit in `cells` bytes
     cells: float
-    streamed_columns: int  # features when there are too many examples to keep them
+    least_columns: int  # however many the examples, if the memory budget allows
     probe_rows: int
     probe_width: int
     depth: int  # blocks of two layers; with none, sizes, patches and heads are not weighed either
+    most_growth: float = 1.0  # of the work, with many examples
 
 
 _EFFORTS = {
-    "low": Effort(2.4e7, 7000, 5e7, 4096, 300, 32, 0),
-    "medium": Effort(1.5e8, 48_000, 2e8, 14_000, PROBE_ROWS, 64, 1),
-    "high": Effort(7e8, 160_000, 5e8, 20_000, PROBE_ROWS, 128, 2),
+    "low": Effort(work=2.4e7, columns=7000, cells=5e7, least_columns=4096, probe_rows=300, probe_width=32, depth=0),
+    "medium": Effort(
+        work=1.5e8,
+        columns=48_000,
+        cells=2e8,
+        least_columns=14_000,
+        probe_rows=PROBE_ROWS,
+        probe_width=64,
+        depth=1,
+        most_growth=2.0,
+    ),
+    "high": Effort(
+        work=7e8, columns=160_000, cells=5e8, least_columns=42_000, probe_rows=PROBE_ROWS, probe_width=128, depth=2
+    ),
 }
 
 
@@ -90,6 +105,7 @@ def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
         gammas = (settings.like.head.gamma,)
     else:
         chosen = _choose(images, task, settings, effort, rng)
+    gammas = gammas if settings.keep_examples else LINEAR
     intake, network, choices, scores = chosen
     inputs = intake(images, training=settings.like is None)
     network = fit_network(network, inputs, DEFAULT_WIDTH, rng, integers=True)
@@ -109,8 +125,10 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
     symmetry = symmetry if given is None else given.group
     work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
-    streamed = len(task) > GRAM_MOST
-    columns = effort.streamed_columns if streamed else min(effort.columns, effort.cells / len(task))
+    growth = float(np.clip(sqrt(len(task) / _MANY), 1, effort.most_growth))
+    work, depth = growth * work, effort.depth + (effort.depth == 1 and growth >= _DEEPER_GROWTH)
+    wanted = float(np.clip(effort.cells / len(task), effort.least_columns, effort.columns))
+    columns = head_columns(task, wanted, linear=not settings.keep_examples)
     if given is None:
         check_head_room(task, columns)
     sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
@@ -130,7 +148,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     inputs = intake(images, training=True)
     sample = stack_tiles(lambda span: inputs[rows[span]], (len(rows), *intake.shape), 8, label="Reading images")
     levelled, gains = without_gain(intakes, sample) if settings.gain == "auto" else (sample, None)
-    search = ImageSearch(levelled, task[rows], effort.probe_width, rng, streamed)
+    search = ImageSearch(levelled, task[rows], effort.probe_width, rng)
     with stage("Choosing settings", 2) as advance:
         symmetry, grid = search.symmetry_and_grid(coarse, symmetry)
         if gains is not None and gains_help(search.chosen_gram, gains, search.task):
@@ -142,8 +160,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual
     intake = replace(intake, size=size)
 
-    spread = symmetry is not None and not streamed
-    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=effort.depth, spread=spread)
+    spread = symmetry is not None
+    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=depth, spread=spread)
     choices = {
         "resolution": _text(size),
         **gain_choice(intake.gain, settings.gain),

@@ -41,16 +41,12 @@ _PATCH_MARGIN = 1
 
 @dataclass
 class ImageSearch:
-    """Probes on `images` (float32, at the largest size in question) with `width` templates.
-
-    With `few_columns` the final network will be narrow for its examples too, and has no spread over the group.
-    """
+    """Probes on `images` (float32, at the largest size in question) with `width` templates."""
 
     images: np.ndarray
     task: Task
     width: int
     rng: np.random.Generator
-    few_columns: bool
     symmetry_scores: dict[str, float] = field(default_factory=dict)
     chosen_gram: np.ndarray = field(init=False)  # under the symmetry and the grid that were chosen
 
@@ -85,7 +81,7 @@ class ImageSearch:
         by_row = np.array(list(map_tiles(lambda grid: probe(gram(symmetry, grid), self.task), GRIDS)))
         best = by_row[by_row.mean(axis=1).argmin()]
         gains, errors = _gains(by_row, best)
-        allowed = 0 if self.few_columns else np.maximum(np.array(_CREDITS) * best.mean(), errors)
+        allowed = np.maximum(np.array(_CREDITS) * best.mean(), errors)
         grid = GRIDS[int(np.argmax(gains + allowed >= 0))]
         self.chosen_gram = gram(symmetry, grid)
         return symmetry, grid
@@ -115,7 +111,7 @@ class ImageSearch:
 
     def _gram(self, orbits: np.ndarray) -> np.ndarray:
         mean = unit_gram(orbits.mean(axis=1))
-        if orbits.shape[1] == 1 or self.few_columns:
+        if orbits.shape[1] == 1:
             return mean
         return _MEAN_SHARE * mean + _SPREAD_SHARE * unit_gram(orbits.std(axis=1))
 

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.gain import gain_choice, keeping_is_better
-from hkm.auto.head import GAMMAS, GRAM_MOST, Head, check_head_room, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, LINEAR, Head, fit_head, sample_rows
+from hkm.auto.head_room import check_head_room, head_columns
 from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
 from hkm.auto.series.blocks import VIEWS, Designer
@@ -41,7 +42,7 @@ class Effort:
 
 
 _MANY = 3000  # examples
-_NARROW = 0.7  # the head's gamma for that many
+_NARROW, _NARROW_FROM = 0.7, 1000  # a gamma that seldom wins with fewer examples, and is not tried there
 _EFFORTS = {
     "low": Effort(5120, 1536, 1e10, 1e7, 150, (0.1,)),
     "medium": Effort(10_240, 3072, 4e10, 1.5e7, 500, GAMMAS),
@@ -49,8 +50,6 @@ _EFFORTS = {
 }
 _INTAKE_ROWS = 300
 _SAME_GAIN = 1.02  # series whose deviations are within this ratio were standardised one by one, and need no probe
-_STREAMED = 2500  # a head that streams its features is linear, and gets as many as this many series would
-_MOST_STREAMED = 20_000  # features whose normal equations fit the default memory budget
 
 
 @stored
@@ -92,9 +91,12 @@ def fit_series(X: Any, task: Task, settings: Settings) -> SeriesModel:
 
 
 def _gammas(count: int, settings: Settings) -> tuple[float, ...]:
+    if not settings.keep_examples:
+        return LINEAR
     if settings.like is not None:
         return (settings.like.head.gamma,)
-    return (_NARROW,) if count > _MANY and settings.effort != "high" else _EFFORTS[settings.effort].gammas
+    gammas = _EFFORTS[settings.effort].gammas
+    return (*gammas, _NARROW) if count > _NARROW_FROM and _NARROW not in gammas else gammas
 
 
 def _choose(
@@ -105,8 +107,8 @@ def _choose(
         given = replace(given, group=group, spread=given.spread and group is not None)
     group = group if given is None else given.group
     affordable = min(effort.columns, effort.work / series.samples)
-    room = effort.cells / len(task) if len(task) <= GRAM_MOST else min(effort.cells / _STREAMED, _MOST_STREAMED)
-    columns = max(effort.least_columns, min(affordable, room))
+    wanted = max(effort.least_columns, min(affordable, effort.cells / len(task)))
+    columns = head_columns(task, wanted, linear=not settings.keep_examples)
     least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
     check_head_room(task, columns if given is None else 0, least=least)
     by_hand = group not in ("auto", None) and as_group(group).name is None  # such a group may mix the channels

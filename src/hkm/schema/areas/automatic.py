@@ -57,7 +57,7 @@ AREA = Area(
             "A linear or Gaussian model on a network's features",
             scaler="The features' `Scaler`",
             gamma="Of the kernel exp(-gamma r²), or 0 for a linear head",
-            solution="The `Solution`",
+            solution="The `Solution`. A Gaussian head sums over its centres, as bytes, or if it has none the examples",
             examples="The kept examples' features, as bytes",
             rows="Their indices in the training set",
             groups="The user's groups, joined where they hold copies",
