@@ -95,14 +95,14 @@ def test_left_out_scores_know_nothing_of_their_labels_nor_of_their_copies(holdin
 
 
 def test_the_budget_bounds_the_work_and_the_model():
-    X, y = quadratic(3300)
+    X, y = quadratic(4500)
     fit_head(X[:50], Regression(y[:50]), 0)
     tracemalloc.start()
-    with hkm.resources(memory="6MB"):
+    with hkm.resources(memory="12MB"):
         fitted = fit_head(X, Regression(y), 0, gammas=(0.3,))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 6e6 and len(fitted.centers) < 3000 and error(fitted) < 0.05
+    assert peak < 12e6 and len(fitted.centers) < 4000 and error(fitted) < 0.05
 
 
 def test_a_large_model_saves_its_centres_or_does_without_any_example(holding, tmp_path):

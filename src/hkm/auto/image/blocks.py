@@ -125,7 +125,7 @@ class Block:
 
     def _inner_boxes(self, on_grid: bool) -> int:
         """About how many plain boxes a side come before cells that overlap."""
-        return 3 * self._cells(on_grid) // 2 + 1
+        return 3 * self._cells(on_grid) // 2 + 2
 
     def _cells(self, on_grid: bool) -> int:
         """The side of the second layer's input."""
