@@ -8,6 +8,7 @@ from hkm.auto import head, head_room
 from hkm.auto.head import fit_head
 from hkm.kernels import Gaussian
 from hkm.machines.classification import Classification
+from hkm.machines.dual import solve_held
 from hkm.machines.regression import Regression
 from hkm.machines.triangle import Triangle
 
@@ -96,7 +97,8 @@ def test_left_out_scores_know_nothing_of_their_labels_nor_of_their_copies(holdin
 
 def test_the_budget_bounds_the_work_and_the_model():
     X, y = quadratic(4500)
-    fit_head(X[:50], Regression(y[:50]), 0)
+    for dtype in (np.int8, np.int16):  # compiling is no part of the budget
+        solve_held(Gaussian(30.0), Gaussian(30.0).prepare(X[:60]), Regression(y[:60]), None, 0, dtype)
     tracemalloc.start()
     with hkm.resources(memory="12MB"):
         fitted = fit_head(X, Regression(y), 0, gammas=(0.3,))

@@ -20,6 +20,7 @@ _SQUARES_SHARE = 0.25  # for the inverse root and the normal equations of the ce
 _MOST_CENTERS = 10_000  # of those, whatever the budget, since each example costs their square
 _FEWEST_ROWS = _FEWEST_COLUMNS = 2000  # a budget that holds fewer is refused, for the model would be much the worse
 _COLUMNS_PER_ROW = 0.15  # the budget goes to more rows only while they keep so many features
+_TILE_BYTES = 2e6  # that tiles take, however small the budget
 _LINEAR_BYTES = 5.5  # for each entry of a linear head's normal equations, with the batches beside them
 
 
@@ -63,7 +64,7 @@ def check_head_room(task: Task, width: float, *, least: float | None = None) -> 
 
     def needed(width: float) -> float:
         rows = _FEWEST_ROWS * width
-        some = max(rows / _MODEL_SHARE, (rows + held_bytes(_FEWEST_ROWS)) / (1 - _SPARE_SHARE))
+        some = max(rows / _MODEL_SHARE, (rows + held_bytes(_FEWEST_ROWS)) / (1 - _SPARE_SHARE) + _TILE_BYTES)
         return min(_gram_bytes(len(task), width), some) + _target_bytes(task)
 
     if least is None or needed(least) > current().memory:
@@ -81,4 +82,7 @@ def _target_bytes(task: Task) -> int:
 def _row_room(task: Task, count: int, dtype: type = np.int8) -> float:
     """The bytes that are left for the features of `count` rows, beside their triangle."""
     memory = current().memory
-    return min(_MODEL_SHARE * memory, (1 - _SPARE_SHARE) * (memory - _target_bytes(task)) - held_bytes(count, dtype))
+    return min(
+        _MODEL_SHARE * memory,
+        (1 - _SPARE_SHARE) * (memory - _target_bytes(task) - _TILE_BYTES) - held_bytes(count, dtype),
+    )
