@@ -38,25 +38,32 @@ _ITEM_BYTES = 16
 
 
 def fit_network(
-    network: Network, items: Source, width: int, rng: np.random.Generator, *, integers: bool = False
+    network: Network,
+    items: Source,
+    width: int,
+    rng: np.random.Generator,
+    *,
+    integers: bool = False,
+    patches: int = SAMPLED_PATCHES,
 ) -> Network:
     """`network` with all its templates, biases and whitening matrices drawn or fitted on `items`.
 
-    `integers` is for the plans that take the items to the later layers.
+    `integers` is for the plans that take the items to the later layers. About so many `patches` are sampled.
     """
     network.shapes(items.shape[1:], width=width)
     group = None if network.group is None else as_group(network.group)
     with blas_threads(1):  # the matrices are small, and so no bit depends on the thread count
-        return replace(network, layers=_Fitter(items, width, group, rng, integers).chain((), network.layers))
+        return replace(network, layers=_Fitter(items, width, group, rng, integers, patches).chain((), network.layers))
 
 
 class _Fitter:
     """In each method `before` is the list of fitted layers that leads from the input to the layer at hand."""
 
     def __init__(
-        self, items: Source, width: int, group: Group | None, rng: np.random.Generator, integers: bool
+        self, items: Source, width: int, group: Group | None, rng: np.random.Generator, integers: bool, patches: int
     ) -> None:
-        self.items, self.width, self.group, self.rng, self.integers = items, width, group, rng, integers
+        self.items, self.width, self.group, self.rng = items, width, group, rng
+        self.integers, self.patches = integers, patches
         self.drawn: dict[int, np.ndarray] = {}
         self.raw_patches: tuple[PatchNorm, np.ndarray] | None = None
 
@@ -109,7 +116,7 @@ class _Fitter:
 
     def _inputs(self, before: Sequence[Layer], layer: Templated, patch: Shape, count: int) -> np.ndarray:
         """A sample of the vectors that the layer's templates will meet."""
-        wanted = _patches_for(count)
+        wanted = max(self.patches, _PATCHES_PER_TEMPLATE * count)
         if isinstance(layer, Conv):
             return self._sample(before, layer, wanted)
         if before and self.raw_patches is not None and self.raw_patches[0] is before[-1]:
@@ -122,7 +129,7 @@ class _Fitter:
             return layer
         full = isinstance(norm, str) and norm == "full"
         _check_room(layer, _TEMPLATE_BYTES * depth * (count + (depth if full else 0)))
-        patches = self.rng.permutation(self._sample(before, layer, _patches_for(count)))
+        patches = self.rng.permutation(self._sample(before, layer, max(self.patches, _PATCHES_PER_TEMPLATE * count)))
         if isinstance(centers, str):
             centers = kmeans(patches, count, self.rng, iterations=ITERATIONS if centers == "kmeans" else 0)
         if isinstance(norm, str):
@@ -137,7 +144,7 @@ class _Fitter:
     def _whitening(self, before: Sequence[Layer], layer: PatchNorm, patch: Shape) -> PatchNorm:
         depth = prod(patch)
         _check_room(layer, _COVARIANCE_BYTES * depth**2)
-        patches = self._sample(before, layer, SAMPLED_PATCHES)
+        patches = self._sample(before, layer, self.patches)
         group = self.group if self.group is not None and self.group.rigid else None
         if any(isinstance(earlier, Templated | Windowed | FilterBank) for earlier in walk(before)):
             group = None  # the channels no longer just follow the positions around
@@ -187,10 +194,6 @@ class _Fitter:
                     items[row] = self.group.act(items[row : row + 1], element)[0].copy()
             self.drawn[count] = items
         return self.drawn[count]
-
-
-def _patches_for(templates: int) -> int:
-    return max(SAMPLED_PATCHES, _PATCHES_PER_TEMPLATE * templates)
 
 
 def _check_room(layer: Layer, size: int) -> None:

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from hkm.auto.head import probe_scored, unit_gram
+from hkm.auto.image.blocks import Block
+from hkm.auto.image.probe import Probe
+from hkm.auto.race import HEAT_ROWS, Race
+from hkm.machines.classification import Classification
+
+COUNT = 420
+
+
+@pytest.fixture
+def race():
+    """Each option is how far apart its features set the two classes."""
+    y = np.arange(COUNT) % 2
+    noise, asked = np.random.default_rng(0).normal(size=(COUNT, 4)).astype(np.float32), []
+
+    def grams(options, count):
+        asked.append((list(options), count))
+        return [unit_gram(noise[:count] + np.float32(gap) * y[:count, None].astype(np.float32)) for gap in options]
+
+    return Race(Classification(np.eye(2)[y]), grams), asked
+
+
+def test_losers_stop_at_the_heat_and_are_still_ranked(race):
+    race, asked = race
+    assert race.winner([1.0], [0.0, 0.4, 1.1], margin=0) == 1.1
+    assert asked == [([1.0, 0.0, 0.4, 1.1], HEAT_ROWS), (asked[1][0], COUNT)]
+    assert not {0.0, 0.4} & set(asked[1][0])
+    scores = race.scores(1.1)
+    for gap, score in scores.items():
+        assert score == pytest.approx(probe_scored(race.grams([gap], COUNT)[0], race.task)[1], abs=0.06)
+
+
+def test_the_usual_option_stays_unless_beaten_by_the_margin(race):
+    race, _ = race
+    assert race.winner([1.0], [1.01], margin=0) == 1.01
+    assert race.winner([1.0], [1.01], margin=1000) == 1.0
+
+
+def test_a_lone_finalist_runs_only_for_its_score(race):
+    race, asked = race
+    assert race.winner([0.0], [2.0], margin=2) == 2.0
+    assert [count for _, count in asked] == [HEAT_ROWS]
+    assert race.scores(2.0)[2.0] > 0.95
+
+
+def test_a_probe_that_goes_on_under_a_subgroup_gives_the_features_of_one_pass():
+    images = np.random.default_rng(0).normal(size=(20, 8, 8, 1)).astype(np.float32)
+    stepwise, direct = (Probe(images, Block(3), [1, 2], "d4", 8, np.random.default_rng(0), spread=True) for _ in "ab")
+    stepwise.reach(7, "d4").reach(20, "flips")
+    np.testing.assert_allclose(stepwise.gram("flip", 2), direct.reach(20, "flip").gram("flip", 2), atol=1e-3)
