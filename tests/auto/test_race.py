@@ -14,29 +14,31 @@ COUNT = 420
 def race():
     """Each option is how far apart its features set the two classes."""
     y = np.arange(COUNT) % 2
-    noise, asked = np.random.default_rng(0).normal(size=(COUNT, 4)).astype(np.float32), []
+    asked = []
+
+    def features(gap):
+        return np.float32(np.random.default_rng(int(100 * gap)).normal(size=(COUNT, 4)) + gap * y[:, None])
 
     def grams(options, count):
         asked.append((list(options), count))
-        return [unit_gram(noise[:count] + np.float32(gap) * y[:count, None].astype(np.float32)) for gap in options]
+        return [unit_gram(features(gap)[:count]) for gap in options]
 
     return Race(Classification(np.eye(2)[y]), grams), asked
 
 
 def test_losers_stop_at_the_heat_and_are_still_ranked(race):
     race, asked = race
-    assert race.winner([1.0], [0.0, 0.4, 1.1], margin=0) == 1.1
-    assert asked == [([1.0, 0.0, 0.4, 1.1], HEAT_ROWS), (asked[1][0], COUNT)]
-    assert not {0.0, 0.4} & set(asked[1][0])
-    scores = race.scores(1.1)
+    assert race.winner([1.0], [0.0, 0.4, 1.2], margin=0) == 1.2
+    assert asked == [([1.0, 0.0, 0.4, 1.2], HEAT_ROWS), ([1.0, 1.2], COUNT)]
+    scores = race.scores(1.2)
     for gap, score in scores.items():
         assert score == pytest.approx(probe_scored(race.grams([gap], COUNT)[0], race.task)[1], abs=0.06)
 
 
 def test_the_usual_option_stays_unless_beaten_by_the_margin(race):
     race, _ = race
-    assert race.winner([1.0], [1.01], margin=0) == 1.01
-    assert race.winner([1.0], [1.01], margin=1000) == 1.0
+    assert race.winner([1.0], [1.2], margin=0) == 1.2
+    assert race.winner([1.0], [1.2], margin=10) == 1.0
 
 
 def test_a_lone_finalist_runs_only_for_its_score(race):

@@ -46,7 +46,7 @@ class ImageSearch:
     task: Task
     width: int
     rng: np.random.Generator
-    few_columns: bool
+    few_columns: bool = False
     symmetry_scores: dict[str, float] = field(default_factory=dict)
     chosen_gram: np.ndarray = field(init=False)  # under the symmetry and the grid that were chosen
 
