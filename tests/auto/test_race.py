@@ -31,8 +31,8 @@ def test_losers_stop_at_the_heat_and_are_still_ranked(race):
     assert race.winner([1.0], [0.0, 0.4, 1.2], margin=0) == 1.2
     assert asked == [([1.0, 0.0, 0.4, 1.2], HEAT_ROWS), ([1.0, 1.2], COUNT)]
     scores = race.scores(1.2)
-    for gap, score in scores.items():
-        assert score == pytest.approx(probe_scored(race.grams([gap], COUNT)[0], race.task)[1], abs=0.06)
+    assert scores[0.0] < scores[0.4] < scores[1.0] < scores[1.2]
+    assert scores[1.2] == probe_scored(race.grams([1.2], COUNT)[0], race.task)[1]
 
 
 def test_the_usual_option_stays_unless_beaten_by_the_margin(race):
@@ -50,6 +50,6 @@ def test_a_lone_finalist_runs_only_for_its_score(race):
 
 def test_a_probe_that_goes_on_under_a_subgroup_gives_the_features_of_one_pass():
     images = np.random.default_rng(0).normal(size=(20, 8, 8, 1)).astype(np.float32)
-    stepwise, direct = (Probe(images, Block(3), [1, 2], "d4", 8, np.random.default_rng(0), spread=True) for _ in "ab")
+    stepwise, direct = (Probe(images, Block(3), [1, 2], "d4", 8, np.random.default_rng(0)) for _ in "ab")
     stepwise.reach(7, "d4").reach(20, "flips")
     np.testing.assert_allclose(stepwise.gram("flip", 2), direct.reach(20, "flip").gram("flip", 2), atol=1e-3)

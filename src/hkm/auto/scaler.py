@@ -71,6 +71,8 @@ class Scaler:
 
     def products(self, rows: np.ndarray, kept: np.ndarray) -> np.ndarray:
         """The dot products of standardised `rows` with kept ones, on the calling thread."""
+        if self.most_steps <= LARGEST and suits_words(rows, kept):  # older models keep their rounding
+            return word_products(rows, self.weight * np.float32(self.step), kept).astype(np.float64, order="C")
         products = np.zeros((len(rows), len(kept)))
         for columns in spans(rows.shape[1], CHUNK):
             weighted = rows[:, columns] * (self.weight[columns] * np.float32(self.step))

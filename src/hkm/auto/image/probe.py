@@ -24,7 +24,7 @@ _MEAN_SHARE, _SPREAD_SHARE = 0.8, 0.2  # of a probe's kernel: the spread over th
 class Probe:
     """`block` with `width` new templates on `images`, pooled onto each of `grids`.
 
-    One pass under `group` gives the features of all its subgroups. They have a `spread` over the group, or none.
+    One pass under `group` gives the features of all its subgroups.
     """
 
     def __init__(
@@ -35,10 +35,8 @@ class Probe:
         group: Symmetry,
         width: int,
         rng: np.random.Generator,
-        *,
-        spread: bool,
     ) -> None:
-        self.images, self.spread = images, spread
+        self.images = images
         network = Network(block.layers(images.shape[1:], grids, width), group=group)
         self.network = fit_network(network, images, width, rng, integers=True, patches=_PATCHES)
         ends = 2 * width * np.cumsum([0, *np.square(grids)])  # each template gives two signs in each cell
@@ -59,7 +57,7 @@ class Probe:
         key = group, grid, len(self._passes)
         if key not in self._grams:
             parts = [orbits[:, _members(group, under), self._columns[grid]] for under, orbits in self._passes]
-            spread = self.spread and group is not None
+            spread = group is not None
             features = np.concatenate([summarise(spread, part) for part in parts])
             grams = [unit_gram(half) for half in np.split(features, 1 + spread, axis=1)]
             self._grams[key] = _MEAN_SHARE * grams[0] + _SPREAD_SHARE * grams[1] if spread else grams[0]

@@ -37,16 +37,12 @@ _PATCH_MARGIN = 1
 
 @dataclass
 class ImageSearch:
-    """Probes on `images` (float32, at the largest size in question) with `width` templates.
-
-    With `few_columns` the final network will be narrow for its examples too, and has no spread over the group.
-    """
+    """Probes on `images` (float32, at the largest size in question) with `width` templates."""
 
     images: np.ndarray
     task: Task
     width: int
     rng: np.random.Generator
-    few_columns: bool = False
     symmetry_scores: dict[str, float] = field(default_factory=dict)
     chosen_gram: np.ndarray = field(init=False)  # under the symmetry and the grid that were chosen
 
@@ -60,11 +56,11 @@ class ImageSearch:
         main.reach(len(self.task), symmetry)
         grams = dict(zip(GRIDS, map_tiles(lambda grid: main.gram(symmetry, grid), GRIDS[:-1])))
         losses = list(map_tiles(lambda gram: probe(gram, self._shuffled), list(grams.values())))
-        if self._grid(losses) == GRIDS[-2]:  # the finest has more cells than all others together, so it waits its turn
+        if _grid(losses) == GRIDS[-2]:  # the finest has more cells than all others together, so it waits its turn
             finest = self._probe(size, block, GRIDS[-1:], symmetry, self.width).reach(len(self.task), symmetry)
             grams[GRIDS[-1]] = finest.gram(symmetry, GRIDS[-1])
             losses.append(probe(grams[GRIDS[-1]], self._shuffled))
-        grid, back = self._grid(losses), np.argsort(self._order)
+        grid, back = _grid(losses), np.argsort(self._order)
         self.chosen_gram = grams[grid][back][:, back]
         return symmetry, grid
 
@@ -100,21 +96,10 @@ class ImageSearch:
         self.symmetry_scores = {group or "none": score for group, score in race.scores(winner).items()}
         return winner
 
-    def _grid(self, losses: Sequence[np.ndarray]) -> int:
-        """Given the examples' losses on the first few grids."""
-        best = min(losses, key=np.mean)
-        if self.few_columns:
-            return next(grid for grid, own in zip(GRIDS, losses) if own is best)
-        return next(
-            grid
-            for grid, credit, own in zip(GRIDS, _CREDITS, losses)
-            if own.mean() <= (1 + credit) * best.mean() or gain(best, own, -1) >= 0
-        )
-
     def _probe(self, size: Size, block: Block, grids: Sequence[int], group: Symmetry, width: int) -> Probe:
         sample = self.images
         images = Mapped(lambda rows: resize(sample[rows], size), self._order, (*size, sample.shape[3]))
-        return Probe(images, block, grids, group, width, self.rng, spread=not self.few_columns)
+        return Probe(images, block, grids, group, width, self.rng)
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -124,6 +109,16 @@ class ImageSearch:
     @cached_property
     def _shuffled(self) -> Task:
         return self.task[self._order]
+
+
+def _grid(losses: Sequence[np.ndarray]) -> int:
+    """Given the examples' losses on the first few grids."""
+    best = min(losses, key=np.mean)
+    return next(
+        grid
+        for grid, credit, own in zip(GRIDS, _CREDITS, losses)
+        if own.mean() <= (1 + credit) * best.mean() or gain(best, own, -1) >= 0
+    )
 
 
 def _scales(size: Size) -> tuple[int, ...]:
