@@ -9,6 +9,7 @@ from hkm.runtime.byte_products import LARGEST, Segments, byte_products
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import current
 from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.word_products import suits_words, word_products
 
 _STEP = 1 / 6  # of a deviation: kept features are bytes, whose rounding adds 0.2% to their variance
 _SHORTEST_SEGMENTS = 64  # columns of one weight, on average, for which products of whole numbers are the quicker
