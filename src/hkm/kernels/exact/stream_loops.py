@@ -30,6 +30,7 @@ class _Plane(NamedTuple):
 
     rows: np.ndarray  # events
     columns: np.ndarray
+    results: np.ndarray
     state: np.ndarray
     x: np.ndarray
     y: np.ndarray
@@ -37,7 +38,7 @@ class _Plane(NamedTuple):
     channels: int
     pooled: int
     carried: int
-    areas: tuple[int, int, int]  # `spare`, `lines` and `blank`
+    areas: tuple[int, int, int, int, int]  # `spare`, `lines`, `blank`, and the window sums of K and of T
 
 
 @inlined
@@ -98,83 +99,109 @@ def _pool(state: np.ndarray, address: int, keep: int, results: Any, tracked: boo
 
 
 @inlined
-def _stream(plane: _Plane, flags: Any) -> None:
-    (paired, tracked, from_pixels, pooled), (rows, columns, state, x, y) = flags, plane[:5]
+def _slide(sums: np.ndarray, at: int, new: Any, last: Any) -> tuple[Any, Any]:
+    """Store the sums over three columns. `last` and the result are those over the last one and the last two."""
+    three = _add(last[1], new)
+    put(sums, at, three[0])
+    put(sums, at + 1, three[1])
+    return new, _add(last[0], new)
+
+
+@inlined
+def _sum_state(lines: Any, columns: np.ndarray, sums: np.ndarray, track: int) -> None:
+    zeros = slot_splat(sums, 0), slot_splat(sums, 0)
+    last = zeros, zeros
+    for j in range(len(columns)):
+        tap = np.intp(columns[j].tap)
+        last = _slide(sums, 2 * j, zeros if tap == NOTHING else _down_state(lines, tap + track), last)
+
+
+@inlined
+def _sum_pixels(upper: Any, lower: Any, columns: Any, kept: Any, sums: Any, colour: bool, paired: bool) -> None:
+    zeros = slot_splat(sums, 0), slot_splat(sums, 0)
+    last = zeros, zeros
+    for j in range(len(columns)):
+        p, q, new = np.intp(columns[j].tap_p), np.intp(columns[j].tap), zeros
+        if q != NOTHING:
+            near, far = _product(*upper, p, q, colour, paired), _product(*lower, p, q, colour, paired)
+            new = _down(get(kept, 2 * j), get(kept, 2 * j + 1), near, far)
+            put(kept, 2 * j, near)
+            put(kept, 2 * j + 1, far)
+        last = _slide(sums, 2 * j, new, last)
+
+
+@inlined
+def _activate(plane: _Plane, i: int, flags: Any) -> None:
+    """From the sums of the row events i and i + 1 to their results."""
+    (paired, tracked, pooled, merged), state, x, y = flags, plane.state, plane.x, plane.y
+    upper, lower, x_step = plane.rows[i], plane.rows[i + 1], slot_lanes(x) if paired else 1
     numbers = slot_splat(state, plane.linear[0]), slot_splat(state, plane.linear[1]), slot_splat(state, plane.linear[2])
-    zeros, x_step = (slot_splat(state, 0), slot_splat(state, 0)), slot_lanes(x) if paired else 1
-    kept, blank = onward(state, plane.areas[1]), onward(state, plane.areas[2])
+    sums, tangents = onward(state, plane.areas[3]), onward(state, plane.areas[4])
+    upper_tables, lower_tables = (skip(x, upper.p * x_step), onward(y, upper.q)), (skip(x, lower.p * x_step), onward(y, lower.q))
+    upper_out, lower_out = plane.areas[0] if upper.out == NOTHING else np.intp(upper.out), np.intp(lower.out)
+    upper_keep, lower_keep = np.intp(upper.keep), np.intp(lower.keep)
+    next_upper = onward(state, max(plane.rows[min(i + 2, len(plane.rows) - 1)].out, 0))
+    next_lower = onward(state, max(plane.rows[min(i + 3, len(plane.rows) - 1)].out, 0))
+    upper_sums = lower_sums = zeros = slot_splat(state, 0), slot_splat(state, 0)
+    for j in range(len(plane.results)):
+        result = plane.results[j]
+        at, out, p, q = np.intp(result.sums), np.intp(result.out), np.intp(result.p), np.intp(result.q)
+        high = _results(upper_tables, p, q, (get(sums, at), get(tangents, at)), numbers, paired)
+        low = _results(lower_tables, p, q, (get(sums, at + 1), get(tangents, at + 1)), numbers, paired)
+        if not pooled:
+            _write(state, upper_out + out, high, tracked)
+            _write(state, lower_out + out, low, tracked)
+            continue
+        upper_sums, lower_sums, keep = _add(upper_sums, high), _add(lower_sums, low), np.intp(result.keep)
+        if keep != LATER:
+            prefetch(next_lower, out)
+            if merged:
+                _pool(state, upper_out + out, upper_keep | keep, _add(upper_sums, lower_sums), tracked)
+            else:
+                prefetch(next_upper, out)
+                _pool(state, upper_out + out, upper_keep | keep, upper_sums, tracked)
+                _pool(state, lower_out + out, lower_keep | keep, lower_sums, tracked)
+            upper_sums = lower_sums = zeros
+
+
+@inlined
+def _stream(plane: _Plane, paired: bool, tracked: bool) -> None:
+    rows, columns, state, x, y = plane.rows, plane.columns, plane.state, plane.x, plane.y
+    kept, blank, sums = onward(state, plane.areas[1]), onward(state, plane.areas[2]), onward(state, plane.areas[3])
+    x_step, no, yes = slot_lanes(x) if paired else 1, np.bool_(False), np.bool_(True)
     for i in range(0, len(rows), 2):
         upper, lower = rows[i], rows[i + 1]
-        gives = lower.out != NOTHING
-        if not (gives or from_pixels):
+        upper_tap, lower_tap = max(upper.tap, 0), max(lower.tap, 0)  # address 0 is the row of zeros
+        if plane.channels:
+            near = blank if upper.tap == NOTHING else skip(x, upper.tap_p * x_step), onward(y, upper_tap)
+            far = blank if lower.tap == NOTHING else skip(x, lower.tap_p * x_step), onward(y, lower_tap)
+            if plane.channels > 1:
+                _sum_pixels(near, far, columns, kept, sums, yes, paired)
+            else:
+                _sum_pixels(near, far, columns, kept, sums, no, paired)
+        if lower.out == NOTHING:
             continue
-        # Address 0 is the row of zeros.
-        upper_tap, lower_tap = max(upper.tap, 0), max(lower.tap, 0)
-        earlier = onward(state, max(rows[max(i - 2, 0)].tap, 0)), onward(state, max(rows[max(i - 1, 0)].tap, 0))
-        lines = earlier[0], earlier[1], onward(state, upper_tap), onward(state, lower_tap)
-        upper_x = blank if upper.tap == NOTHING else skip(x, upper.tap_p * x_step)
-        lower_x = blank if lower.tap == NOTHING else skip(x, lower.tap_p * x_step)
-        upper_y, lower_y = onward(y, upper_tap), onward(y, lower_tap)
-        upper_out = plane.areas[0] if upper.out == NOTHING else np.intp(upper.out)
-        lower_out, upper_keep, lower_keep = np.intp(lower.out), np.intp(upper.keep), np.intp(lower.keep)
-        upper_tables = skip(x, upper.p * x_step), onward(y, upper.q)
-        lower_tables = skip(x, lower.p * x_step), onward(y, lower.q)
-        upper_sums = lower_sums = zeros
-        next_upper = onward(state, max(rows[min(i + 2, len(rows) - 1)].out, 0))
-        next_lower = onward(state, max(rows[min(i + 3, len(rows) - 1)].out, 0))
-        # The sums of K, and of T, over the last one, two and three columns.
-        one = two = three = tangent_one = tangent_two = tangent_three = zeros
-        for j in range(len(columns)):
-            event, new, tangent_new = columns[j], zeros, zeros
-            tap = np.intp(event.tap)
-            if tap != NOTHING and from_pixels:
-                near = _product(upper_x, upper_y, np.intp(event.tap_p), tap, plane.channels > 1, paired)
-                far = _product(lower_x, lower_y, np.intp(event.tap_p), tap, plane.channels > 1, paired)
-                new = _down(get(kept, 2 * j), get(kept, 2 * j + 1), near, far)
-                put(kept, 2 * j, near)
-                put(kept, 2 * j + 1, far)
-            elif tap != NOTHING:
-                new = _down_state(lines, tap)
-                if tracked and plane.carried:
-                    tangent_new = _down_state(lines, tap + 1)
-            if gives and event.out != NOTHING:
-                out, p, q = np.intp(event.out), np.intp(event.p), np.intp(event.q)
-                high = _results(upper_tables, p, q, (three[0], tangent_three[0]), numbers, paired)
-                low = _results(lower_tables, p, q, (three[1], tangent_three[1]), numbers, paired)
-                if not pooled:
-                    _write(state, upper_out + out, high, tracked)
-                    _write(state, lower_out + out, low, tracked)
-                else:
-                    upper_sums, lower_sums, keep = _add(upper_sums, high), _add(lower_sums, low), np.intp(event.keep)
-                    if keep != LATER:
-                        prefetch(next_lower, out)
-                        if upper_out == lower_out:
-                            _pool(state, upper_out + out, upper_keep | keep, _add(upper_sums, lower_sums), tracked)
-                        else:
-                            prefetch(next_upper, out)
-                            _pool(state, upper_out + out, upper_keep | keep, upper_sums, tracked)
-                            _pool(state, lower_out + out, lower_keep | keep, lower_sums, tracked)
-                        upper_sums = lower_sums = zeros
-            one, two, three = new, _add(one, new), _add(two, new)
-            tangent_three, tangent_two = _add(tangent_two, tangent_new), _add(tangent_one, tangent_new)
-            tangent_one = tangent_new
+        if not plane.channels:
+            earlier = onward(state, max(rows[i - 2].tap, 0)), onward(state, max(rows[i - 1].tap, 0))
+            lines = earlier[0], earlier[1], onward(state, upper_tap), onward(state, lower_tap)
+            for track in range(1 + plane.carried):
+                _sum_state(lines, columns, onward(state, plane.areas[4]) if track else sums, track)
+        if not plane.pooled:
+            _activate(plane, i, (paired, tracked, no, no))
+        elif upper.out == lower.out:
+            _activate(plane, i, (paired, tracked, yes, yes))
+        else:
+            _activate(plane, i, (paired, tracked, yes, no))
 
 
 def _variant(*, paired: bool, tracked: bool) -> Any:
     """`_stream` with constant flags, which leave no test of them in the loop, and with the registers to itself."""
-    for_state, for_pixels, for_pool = (
-        tuple(map(np.bool_, (paired, tracked, *kind))) for kind in ((0, 0), (1, 0), (0, 1))
-    )
+    flags = np.bool_(paired), np.bool_(tracked)
 
     @apart
     def loop(plane: _Plane) -> None:
         keep_apart()
-        if plane.channels:
-            _stream(plane, for_pixels)
-        elif plane.pooled:
-            _stream(plane, for_pool)
-        else:
-            _stream(plane, for_state)
+        _stream(plane, *flags)
 
     return loop
 
@@ -201,8 +228,10 @@ def run_stream(
     rows = streams.events[row_starts[row_time, number] : row_starts[row_time + 1, number]]
     columns = streams.events[column_starts[column_time, number] : column_starts[column_time + 1, number]]
     linear = role.weight / 2 * numbers[0], role.weight / 2 * numbers[1], numbers[2]
-    areas = streams.spare, streams.lines, streams.blank
-    plane = _Plane(rows, columns, state, x, y, linear, role.channels, role.pooled, step.carried, areas)
+    results = streams.results[streams.result_starts[column_time, number] : streams.result_starts[column_time + 1, number]]
+    tangents = streams.sums + (1 if step.carried else 2) * streams.length
+    areas = streams.spare, streams.lines, streams.blank, streams.sums, tangents
+    plane = _Plane(rows, columns, results, state, x, y, linear, role.channels, role.pooled, step.carried, areas)
     if paired and step.tracked:
         _paired_tracked(plane)
     elif paired:

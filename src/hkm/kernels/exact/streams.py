@@ -2,8 +2,8 @@
 
 Along a diagonal of the state, a window shares two of its three taps with the one before. So each axis becomes a
 stream of events, each of which takes in one new tap and may give a result. The loop takes the row events two at a time,
-and keeps the window sums in registers. Two neighbouring steps can join in, and then never go through memory: the
-pixels' products before it, and a small pooling after it.
+first through the window sums and then through the ReLU: together those would need more registers than AVX2 has. Two
+neighbouring steps can join in, and then never make a plane: the pixels' products before it, and a small pooling after.
 
 The ordinary tasks of all these steps stay in the program, for other devices.
 """
@@ -31,6 +31,8 @@ ROLE = np.dtype([("kind", np.int32), ("channels", np.int32), ("pooled", np.int32
 # result, or NOTHING, and `p` and `q` are the places of its deviations. `keep` is a mask: all ones to add the result to
 # what is there, and 0, on both axes, to overwrite it.
 EVENT = np.dtype([(name, np.int32) for name in ("tap", "tap_p", "out", "p", "q", "keep")])
+# The column events that give a result, once more. `sums` is the place of their window's sums.
+RESULT = np.dtype([(name, np.int32) for name in ("sums", "out", "p", "q", "keep")])
 
 _CHANNELS = (1, 3)  # the loop unrolls the products of grey and of colour pixels
 _MOST_POOLED = 16  # terms of a pooling. They are added one by one, and a longer sum would lose digits.
@@ -38,16 +40,20 @@ _LEAST_SLIDING = 0.5  # share of windows that follow on from the last. Any other
 
 
 class Streams(NamedTuple):
-    """The streams of a program, and three areas of its scratch space that only they use."""
+    """The streams of a program, and four areas of its scratch space that only they use."""
 
     roles: np.ndarray  # one for each operation
     row_starts: np.ndarray  # (times + 1, operations): where in `events` each time begins
     column_starts: np.ndarray
     events: np.ndarray
+    result_starts: np.ndarray
+    results: np.ndarray
     factors: np.ndarray  # for the start of the first input's table; see `duals.scaled_relu`
     spare: int  # a row that takes the results that nobody wants
     lines: int  # the last two rows of the pixels' products, interleaved
     blank: int  # a row of black pixels
+    sums: int  # the window sums of two rows, interleaved: `length` of them for K, as many for T, and as many zeros
+    length: int
     stop: int
 
 
@@ -57,7 +63,8 @@ def plan_streams(
     """Streams for those of `steps` that gain by one. A program that measures deviations has none."""
     roles = np.zeros(len(steps), ROLE)
     starts = tuple(np.zeros((len(clock), len(steps)), np.intp) for clock in layout.clocks)
-    events, factors = [np.empty(0, EVENT)], np.ones(0, dtype)
+    result_starts = np.zeros_like(starts[COLUMNS])
+    events, results, factors = [np.empty(0, EVENT)], [np.empty(0, RESULT)], np.ones(0, dtype)
     readers = Counter(source for step in steps for source in step.inputs)
     only_reader = {source: step for step in steps for source in step.inputs if readers[source] == 1}
     pixel_row = 0
@@ -79,13 +86,39 @@ def plan_streams(
             times, new = axis.events(places[step], channels, pooling)
             starts[axis.axis][:, number] = sum(map(len, events)) + np.searchsorted(times, layout.clocks[axis.axis])
             events.append(new)
+        result_starts[:, number] = sum(map(len, results)) + np.searchsorted(axes[COLUMNS].times, layout.clocks[COLUMNS])
+        results.append(_results(times, new))
         own = np.tile(duals.relu_factors(weight, dtype), np.prod(step.extent))
         factors = np.pad(factors, (0, max(places[step] + len(own) - len(factors), 0)), constant_values=1)
         factors[places[step] : places[step] + len(own)] = own
         pixel_row = max(pixel_row, channels * source.extent[COLUMNS])
     lines = layout.slots + (layout.width if len(factors) else 0)
-    blank = lines + 2 * int(np.diff(starts[COLUMNS], axis=0).max())
-    return Streams(roles, *starts, np.concatenate(events), factors, layout.slots, lines, blank, blank + pixel_row)
+    length = 2 * int(np.diff(starts[COLUMNS], axis=0).max())
+    sums = lines + length + pixel_row
+    return Streams(
+        roles=roles,
+        row_starts=starts[ROWS],
+        column_starts=starts[COLUMNS],
+        events=np.concatenate(events),
+        result_starts=result_starts,
+        results=np.concatenate(results),
+        factors=factors,
+        spare=layout.slots,
+        lines=lines,
+        blank=lines + length,
+        sums=sums,
+        length=length,
+        stop=sums + 3 * length,
+    )
+
+
+def _results(times: np.ndarray, events: np.ndarray) -> np.ndarray:
+    giving = np.flatnonzero(events["out"] != NOTHING)
+    results = np.empty(len(giving), RESULT)
+    results["sums"] = 2 * (giving - np.searchsorted(times, times[giving]))
+    for name in ("out", "p", "q", "keep"):
+        results[name] = events[name][giving]
+    return results
 
 
 def _is_convolved_relu(step: Step) -> bool:
@@ -132,15 +165,13 @@ class _Diagonals:
         counts = np.where(self.slides, 1, SHORT)
         if self.axis == ROWS:  # a blank event makes the count even
             counts[restarts] += np.diff(restarts, append=len(counts)) % 2
-        else:  # a blank event lets the taps come one event early, so that the processor need not wait for them
-            counts += self.opens
         results = np.cumsum(counts) - 1
         taps = np.full(counts.sum(), NOTHING)
         taps[results] = self.taps[:, -1]
         taps[results[restarts, None] + np.arange(1 - SHORT, 0)] = self.taps[restarts, :-1]
 
         events = np.zeros(len(taps), EVENT)
-        events["tap"], events["tap_p"] = self._locate(taps if self.axis == ROWS else np.roll(taps, -1), channels)
+        events["tap"], events["tap_p"] = self._locate(taps, channels)
         events["out"] = NOTHING
         events["out"][results], events["keep"][results] = self._targets(pooling)
         start, stride = (place, 2 * self.step.extent[COLUMNS]) if self.axis == ROWS else (0, 2)
