@@ -3,6 +3,8 @@
 speed   beside neural-tangents 0.6.5, which needs an environment of its own; --peer is that environment's Python:
             python -m venv peer
             peer/bin/pip install neural-tangents==0.6.5 jax==0.4.30 jaxlib==0.4.30 tf2jax==0.3.6
+        Its blocks of 12x12 pairs take about 10 GB.
+gradient  the backward pass of hkm.torch.kernel beside the forward one
 limit   one core's rate against its arithmetic limit, for which SGEMM's rate stands
 memory  the peak beyond inputs, variances and result
 kills   hkm gram, killed at twenty random moments
@@ -13,11 +15,15 @@ The images are CIFAR-10's (Krizhevsky 2009); datasets.py gives the layout of DAT
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
 import time
 import tracemalloc
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import kernels_cifar
@@ -34,50 +40,85 @@ NETWORKS = {f"myrtle{depth}": myrtle(depth) for depth in (5, 7, 10)} | {
     "flatten": Network([*[Conv(3, w_std=GAIN), Relu()] * 3, Flatten(), Dense(w_std=GAIN)]),
     **dict.fromkeys(("dense784", "dense3072"), Network([*[Dense(w_std=GAIN), Relu()] * 3, Dense(w_std=GAIN)])),
 }
-MYRTLE_JOBS = [("nngp", "float32"), ("nngp,ntk", "float32"), ("nngp", "float64")]
+KINDS = ("nngp", "nngp,ntk")
 
 
 def fastest(work, repeats):
+    """The least processor time of some calls, and the last one's result."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = time.process_time()
         result = work()
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times), result
+
+
+@contextmanager
+def one_core():
+    """For this process and those that it starts. Neither side then loses by how well it spreads over threads."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(allowed)})
+    try:
+        with hkm.resources(threads=1), blas_threads():
+            yield
+    finally:
+        os.sched_setaffinity(0, allowed)
+
+
+def time_ours(name, kinds, dtype, inputs):
+    """Seconds per pair, and the first entry of each matrix."""
+    kernel, pairs = NetworkKernel(NETWORKS[name], dtype=dtype), inputs.shape[1] ** 2
+    call = kernel.both if "ntk" in kinds else kernel
+    call(*inputs[:, :1])
+    seconds, result = fastest(lambda: call(*inputs), 2)
+    return seconds / pairs, np.reshape(result, (-1, pairs))[:, 0]
 
 
 def speed(X, options):
     """Whole calls are timed on both sides, each input's own variances included, but not compilation."""
     worker = [options.peer, Path(__file__).with_name("neural_tangents_worker.py")]
-    print("| Network | Kinds | Type | neural-tangents, ms a pair | Its best block | hkm | Times faster | Apart by |")
+    print("| Network | Kinds | Peer, ms a pair | Its best | hkm, float32 | Times faster | hkm, float64 | Apart by |")
     print("|---|---|---|---|---|---|---|---|")
     with (
+        one_core(),
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
     ):
-        for name in options.networks:
-            count, sides = {"fl": (512, [16, 32, 64]), "de": (2048, [512, 1024, 2048])}.get(
-                name[:2], (16, options.blocks)
+        for name, kinds in product(options.networks, options.kinds):
+            count, sides = {"fl": (512, [16, 32, 64, 128]), "de": (2048, [512, 1024, 2048])}.get(
+                name[:2], (max(16, *options.blocks), options.blocks)
             )
             inputs = np.concatenate([X, X[:, ::-1]])[: 2 * count].reshape(2, count, *X.shape[1:])
             if name.startswith("dense"):
                 inputs = inputs.reshape(2, count, -1)[..., : int(name.removeprefix("dense"))].copy()
             np.save(path := Path(folder) / "inputs.npy", inputs)
-            for kinds, dtype in MYRTLE_JOBS if name.startswith("myrtle") else MYRTLE_JOBS[:2]:
-                job = {"network": name, "kinds": kinds.split(","), "dtype": dtype, "inputs": str(path), "sides": sides}
-                print(json.dumps(job), file=peer.stdin, flush=True)
-                theirs = json.loads(peer.stdout.readline())
-                kernel = NetworkKernel(NETWORKS[name], dtype=dtype)
-                call = kernel.both if "ntk" in kinds else kernel
-                call(*inputs[:, :1])
-                seconds, result = fastest(lambda call=call, inputs=inputs: call(*inputs), 2 if count == 16 else 4)
-                ours, entries = seconds / count**2, np.reshape(result, (-1, count**2))[:, 0]
-                print(
-                    f"| {name} | {kinds} | {dtype} | {1e3 * theirs['seconds']:.3g} | {theirs['side']} | "
-                    f"{1e3 * ours:.3g} | {theirs['seconds'] / ours:.3g} | "
-                    f"{np.abs(entries / theirs['entries'] - 1).max():.0e} |",
-                    flush=True,
-                )
+            job = {"network": name, "kinds": kinds.split(","), "inputs": str(path), "sides": sides}
+            print(json.dumps(job), file=peer.stdin, flush=True)
+            theirs = json.loads(peer.stdout.readline())
+            (single, entries), (double, _) = (time_ours(name, kinds, dtype, inputs) for dtype in ("float32", "float64"))
+            print(
+                f"| {name} | {kinds} | {1e3 * theirs['seconds']:.3g} | {theirs['dtype']}, {theirs['side']} | "
+                f"{1e3 * single:.3g} | {theirs['seconds'] / single:.3g} | {1e3 * double:.3g} | "
+                f"{np.abs(entries / theirs['entries'] - 1).max():.0e} |",
+                flush=True,
+            )
+
+
+def gradient(X, options):
+    """Of a 16 x 16 matrix of Myrtle-5, in the inputs of its rows or in all."""
+    import torch
+
+    import hkm.torch
+
+    print("\n| Kind | Gradient in | Forward, ms a pair | Backward | Times the forward |\n|---|---|---|---|---|")
+    for kind, both in product(("nngp", "ntk"), (False, True)):
+        x, y = torch.tensor(X[:16], requires_grad=True), torch.tensor(X[16:32], requires_grad=both)
+        with one_core():
+            hkm.torch.kernel(myrtle(5), x[:1], y[:1], kind).sum().backward()
+            forward, K = fastest(partial(hkm.torch.kernel, myrtle(5), x, y, kind), 2)
+            backward, _ = fastest(partial(K.sum().backward, retain_graph=True), 2)
+        times = " | ".join(f"{1e3 * seconds / K.numel():.2f}" for seconds in (forward, backward))
+        print(f"| {kind} | {'X and Y' if both else 'X'} | {times} | {backward / forward:.1f} |", flush=True)
 
 
 def limit(X, options):
@@ -87,7 +128,7 @@ def limit(X, options):
     """
     relus, pixels, pooled = 2 * 32**4 + 16**4 + 8**4, 32**4, 32**4 + 16**4 + 8**4
     kernel, square = NetworkKernel(myrtle(5)), np.ones((1536, 1536), np.float32)
-    with hkm.resources(threads=1), blas_threads():
+    with one_core():
         A = kernel.prepare(X[:24])
         pair = fastest(lambda: kernel.matrix(A[:8], A[8:]), 4)[0] / 128
         rate = len(square) ** 3 / fastest(lambda: square @ square, 4)[0]
@@ -153,13 +194,14 @@ def cifar(X, options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, limit, memory, kills, cifar)}
+    parts = {part.__name__: part for part in (speed, gradient, limit, memory, kills, cifar)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", metavar="DATA")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--peer", default="peer/bin/python", help="the Python that has neural-tangents")
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
-    parser.add_argument("--blocks", nargs="+", type=int, default=[1, 2, 4], help="the peer's block sides for Myrtle")
+    parser.add_argument("--blocks", nargs="+", type=int, default=[2, 12], help="the peer's block sides for Myrtle")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--kill-images", type=int, default=176, help="enough to outlast twenty kills")
     parser.add_argument("--side", type=int, default=28, help="cifar: the side of the centre crop")
     parser.add_argument("--cache", help="cifar: a folder in which to keep the matrices")

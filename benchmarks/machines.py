@@ -22,6 +22,7 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import hkm
 from hkm.kernels import Gaussian, Laplace
@@ -70,8 +71,24 @@ def fit(label, model, data, name, rows=None):
     return f"{name:19}{label:44}{score:14}{taken:6.1f} s {memory / 1e6:6.0f} MB  {getattr(model, 'solver_', '')}"
 
 
-def nystroem(count, gamma=GAMMA):
-    return make_pipeline(Nystroem(gamma=gamma, n_components=count, random_state=0), Ridge(ALPHA))
+def nystroem(count, gamma=GAMMA, alpha=ALPHA):
+    return make_pipeline(Nystroem(gamma=gamma, n_components=count, random_state=0), Ridge(alpha))
+
+
+def tuned_nystroem(count, data, name):
+    """With the gamma and alpha that do best on a random fifth of the training rows, when fitted to the others."""
+    X, y, _, _ = load(data, name)
+    X, classify = X.astype(np.float64), y.dtype.kind == "i"
+    targets, held = np.eye(y.max() + 1)[y] if classify else y, np.random.default_rng(0).random(len(y)) < 0.2
+    errors = {}
+    for gamma in 0.005 * 2.0 ** np.arange(9):
+        features = nystroem(count, gamma)[0].fit(X[~held]).transform(X)
+        for alpha in (1e-8, 1e-6, 1e-4, 1e-2, 1):
+            found = Ridge(alpha).fit(features[~held], targets[~held]).predict(features[held])
+            errors[gamma, alpha] = np.mean(found.argmax(axis=1) != y[held] if classify else (found - y[held]) ** 2)
+    gamma, alpha = min(errors, key=errors.get)
+    print(f"{name:19}the peer's best gamma is {gamma:g}, with alpha {alpha:g}", flush=True)
+    return make_pipeline(FunctionTransformer(np.float64), nystroem(count, gamma, alpha))
 
 
 def product(_):
@@ -117,7 +134,7 @@ def hyperbf(data):
         ("letter", 300, hkm.HyperBFClassifier),
         ("california_housing", 100, hkm.HyperBFRegressor),
     ]:
-        apart(fit, f"Nystroem and Ridge, {count} centres", nystroem(count, 0.04), data, name)
+        apart(fit, f"Nystroem and Ridge, {count} centres", tuned_nystroem(count, data, name), data, name)
         apart(fit, f"HyperBF, {count} centres", ours(centers=count), data, name)
     apart(fit, "HyperBF, 100 Gaussian centres", hkm.HyperBFRegressor(basis="gaussian"), data, "california_housing")
 

@@ -12,6 +12,7 @@ import numpy as np
 from neural_tangents import stax
 
 SECONDS = 0.4  # each block is repeated for at least this long
+FAR_BEHIND = 1.5  # times the other precision's time
 
 
 def build(name):
@@ -26,22 +27,28 @@ def build(name):
     return stax.serial(*conv * first, pool, *conv * second, pool, *conv * third, stax.GlobalAvgPool(), last)
 
 
-def measure(job):
-    """Seconds per pair at the fastest of the job's square blocks, its side, and the first entry of each matrix."""
-    jax.config.update("jax_enable_x64", job["dtype"] == "float64")
+def time_block(job, dtype, side):
+    """Processor seconds per pair, and the first entry of each matrix."""
+    jax.config.update("jax_enable_x64", dtype == "float64")
     kernel = jax.jit(build(job["network"])[2], static_argnames="get")
-    X, Y = np.load(job["inputs"])
-    timings = []
+    x, y = (jax.device_put(batch[:side].astype(dtype)) for batch in np.load(job["inputs"]))
+    compiled, times = kernel.lower(x, y, get=tuple(job["kinds"])).compile(), []
+    while sum(times) < SECONDS:
+        start = time.process_time()
+        result = jax.block_until_ready(compiled(x, y))
+        times.append(time.process_time() - start)
+    return min(times) / side**2, [float(matrix[0, 0]) for matrix in result]
+
+
+def measure(job):
+    """The fastest of both precisions and the job's square blocks. A precision that is far behind is not tried again."""
+    trials, dtypes = [], ["float32", "float64"]
     for side in job["sides"]:
-        x, y = jax.device_put(X[:side].astype(job["dtype"])), jax.device_put(Y[:side].astype(job["dtype"]))
-        compiled, spent = kernel.lower(x, y, get=tuple(job["kinds"])).compile(), 0.0
-        while spent < SECONDS:
-            start = time.perf_counter()
-            result = jax.block_until_ready(compiled(x, y))
-            spent += (seconds := time.perf_counter() - start)
-            timings.append((seconds / side**2, side))
-    seconds, side = min(timings)
-    return {"seconds": seconds, "side": side, "entries": [float(matrix[0, 0]) for matrix in result]}
+        found = {dtype: time_block(job, dtype, side) for dtype in dtypes}
+        print(job["network"], *job["kinds"], side, {key: each[0] for key, each in found.items()}, file=sys.stderr)
+        trials += [(seconds, dtype, side, entries) for dtype, (seconds, entries) in found.items()]
+        dtypes = [dtype for dtype in dtypes if found[dtype][0] < FAR_BEHIND * min(found.values())[0]]
+    return dict(zip(("seconds", "dtype", "side", "entries"), min(trials)))
 
 
 if __name__ == "__main__":

@@ -28,9 +28,9 @@ COMPILED = [
     ([*BLOCK, *HEAD], "d4", (4, 4, 1)),
     ([Conv(2, stride=2), Relu(), *HEAD], "flip", (3, 5, 1)),
 ]
-SMOOTH = [L.Erf(), L.Gelu(), L.Cos(1.2, 0.7, 0.3), L.Rbf(0.4), L.Sigmoid(), L.Softplus(), L.Elementwise(np.sin)]
+SMOOTH = [L.Erf(), L.Gelu(), L.Cos(1.2, 0.7, 0.3), L.Rbf(0.4), L.Softplus(), L.Elementwise(np.sin)]
 RECORDED = [
-    *(([Dense(b_std=0.1), f, LayerNorm(), Dense()], None, (4,)) for f in [*SMOOTH, L.Elu(), L.Step()]),
+    *(([Dense(b_std=0.1), f, LayerNorm(), Dense()], None, (4,)) for f in [*SMOOTH, L.Step()]),
     ([*BLOCK * 2, Flatten(), Dense(parameterization="improved_standard")], None, (4, 3, 2)),
     ([Conv(3), Relu(), Add([Conv(3), Relu()], []), L.Normalize(), Pool(2), LayerNorm(), *HEAD], "flip", (4, 4, 2)),
     ([LayerNorm(), *BLOCK, L.Attention(), L.Concat([Conv(1), Relu()], []), Flatten()], None, (3, 2, 3)),
@@ -83,7 +83,7 @@ def test_gradients_are_the_kernels_differences(layers, group, shape, kind):
 @pytest.mark.parametrize("kind", ["nngp", "ntk"])
 @pytest.mark.parametrize(
     "layers",
-    [myrtle(5).layers, L.wide_resnet(10).layers, [Flatten(), Dense(), L.Sign(), Dense(), L.Elu(), L.Normalize()]],
+    [myrtle(5).layers, L.wide_resnet(10).layers, [Flatten(), Dense(), L.Sign(), Dense(), L.Gelu(), L.Normalize()]],
 )
 def test_duplicates_and_blank_images_have_finite_gradients(layers, kind):
     X = normal(5, 4, 4, 2).astype("f")
@@ -103,9 +103,18 @@ def test_a_duplicate_has_half_the_gradient_of_the_diagonal(layers, kind):
             assert np.abs(2 * half - diagonal).max() < 1e-4 * np.abs(diagonal).max()
 
 
-@pytest.mark.parametrize("activation", [Relu(), L.Erf(), L.Cos(1.2, 0.7, 0.3), L.Softplus()], ids=repr)
+@pytest.mark.parametrize("activation", [Relu(), L.Sigmoid(), L.Cos(1.2, 0.7, 0.3)], ids=repr)
 def test_orthogonal_inputs_are_no_special_point(activation):
     check_differences(Network([Dense(), activation, Dense()]), [np.eye(4)[:2], np.eye(4)[2:]], "ntk")
+
+
+def test_an_activation_with_a_kink_and_a_curve():
+    """In float32, where its mixture has the fewest terms."""
+    network, X, weights = Network([Dense(), L.Elu()]), normal(3, 4), normal(3, 3, seed=1)
+    X[0], direction, exact = 0, normal(3, 4, seed=2) * [[0], [1], [1]], NetworkKernel(network, dtype="float64")
+    (gradient,) = gradients(network, [X.astype("f")], weights, "nngp")
+    expected = (weights * (exact(X + 1e-5 * direction) - exact(X - 1e-5 * direction))).sum() / 2e-5
+    assert (gradient * direction).sum() == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize(("layers", "count"), [([*BLOCK, *HEAD], 70), ([Flatten(), Dense(), Relu()], 300)])

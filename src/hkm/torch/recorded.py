@@ -60,8 +60,8 @@ class RecordedAdjoint:
             for same in (False, True):
                 left, right = rows[equal == same], columns[equal == same]
                 for span in spans(len(left), self.at_once):
-                    pairs = torch.from_numpy(left[span]), torch.from_numpy(right[span])
-                    found = self.network.entries(*map(self._parts, leaves), *pairs, same_masks=same)[-1]
+                    (first, second), (i, j) = map(self._parts, leaves), map(torch.from_numpy, (left[span], right[span]))
+                    found = self.network.entries(first, second, i, j, same_masks=same)[-1]
                     found.backward(torch.from_numpy(weights[left[span], right[span]]))
             return [_gradient(leaf) for leaf in leaves[: 1 + both]]
 
@@ -135,7 +135,8 @@ class _Network:
     def entries(self, x: list[Tensor], y: list[Tensor], left: Tensor, right: Tensor, *, same_masks: bool) -> State:
         """K and any T, for the pairs of x[left] and y[right]."""
         engine = self.same if same_masks else self.apart
-        wholes = self._wholes(*([parts[0], *parts[1 + len(engine.measured) :]] for parts in (x, y)), left, right)
+        inner = 1 + len(engine.measured)
+        wholes = self._wholes([x[0], *x[inner:]], [y[0], *y[inner:]], left, right)
         first, second = (
             {step: part.index_select(0, chosen) for step, part in zip(engine.measured, parts[1:])}
             for parts, chosen in ((x, left), (y, right))

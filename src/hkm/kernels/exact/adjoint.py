@@ -3,8 +3,8 @@
 import numpy as np
 
 from hkm.kernels.exact import chain_loops
-from hkm.kernels.exact.chain_loops import Memory
 from hkm.kernels.exact.chains import Chain, Planes, Sizes, plan_chain
+from hkm.kernels.exact.sheet_loops import Memory
 from hkm.kernels.exact.steps import Step
 from hkm.runtime.gemm import aligned
 

@@ -100,7 +100,10 @@ _ARC_INTEGRAL = _fit(_arc_integral, 3, 13, weight=1.5)
 # The same over its last coefficient in float32, which saves a multiplication.
 _LEADING = _ARC_INTEGRAL[0][-1]
 _MONIC_ARC_INTEGRAL = (tuple(number / _LEADING for number in _ARC_INTEGRAL[0]), *_ARC_INTEGRAL[1:])
-_DOUBLE_ARC = tuple(tuple(2 * number for number in part) for part in _ARC)
+# Twice _ARC, by its even and its odd powers, for each precision.
+_ARC_EVENS, _ARC_ODDS = (
+    tuple(tuple(2 * number for number in part) for part in (_ARC[0][odd::2], _ARC[1 + odd])) for odd in (0, 1)
+)
 _ARCTAN = _fit(lambda square: np.arctan(np.sqrt(square)) / np.sqrt(square), 8, 18)
 _EXPM1 = tuple(tuple(1 / factorial(n + 1) for n in range(count)) for count in (7, 13))
 _LOG2 = log(2)
@@ -142,17 +145,21 @@ def relu_factors(weight: float, dtype: np.dtype) -> np.ndarray:
 
 
 @inlined
-def scaled_relu(half: Any, x: Any, over_x: Any, y: Any, over_y: Any) -> Any:
-    """`relu` in the fewest multiplications: its value times a weight, and its derivative times 2.
+def scaled_relu(half: Any, tangent: Any, x: Any, over_x: Any, y: Any, over_y: Any, base: Any) -> Any:
+    """`relu` in the fewest steps: its value times a weight, and `tangent` times twice its derivative, added to `base`.
 
-    `half` is k times half the weight. The constants that are left come with `x` and `over_x`, by `relu_factors`.
+    `half` is k times half the weight. The constants that are left come with `x` and `over_x`, by `relu_factors`. The
+    root takes longest, so each result has only one operation after it.
     """
     gap = add_product(y, absolute(half), over_x)
     t = gap * over_y
-    root = simd.sqrt(absolute(t))
-    value = add_product(maximum(half, 0.0), (gap * x) * _series(t, _MONIC_ARC_INTEGRAL), root)
-    angle = where_above(x, 0.0, where_above(t, by_precision(t, _SNAP), root * _series(t, _DOUBLE_ARC), 0.0), 0.0)
-    return value, where_above(half, 0.0, 1.0 - angle, angle)
+    root, square = simd.sqrt(absolute(t)), t * t
+    value = add_product(base[0] + maximum(half, 0.0), (gap * x) * _series(t, _MONIC_ARC_INTEGRAL), root)
+    passed = where_above(half, 0.0, tangent, 0.0)
+    signed = where_above(x, 0.0, tangent - (passed + passed), 0.0)
+    evens, odds = polynomial(square, by_precision(t, _ARC_EVENS)), polynomial(square, by_precision(t, _ARC_ODDS))
+    turned = where_above(t, by_precision(t, _SNAP), signed, 0.0) * add_product(evens, t, odds)
+    return value, add_product(base[1] + passed, turned, root)
 
 
 @inlined

@@ -51,7 +51,8 @@ class Engine(Kernel):
         if (module := step.module) is None:
             return MeanProduct(), 1
         layers = (Flatten(), module.linear, module.activation)
-        unit = planned(type(self), layers, self.shape, self.dtype, self.ntk, False)
+        kind: Any = type(self)
+        unit = planned(kind, layers, self.shape, self.dtype, self.ntk, False)
         order = as_group(module.group).order(self.shape)
         return GroupAverage(unit, module.group, input_shape=self.shape), order**2 if module.pool == "sum" else 1
 

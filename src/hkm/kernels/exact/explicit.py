@@ -174,8 +174,8 @@ class Pass:
     def run(self, wholes: list[State]) -> State:
         """K and any T, with an entry for each pair, given the same for the Whole steps."""
         engine, states = self.engine, dict[Step, State]()
-        for step, whole in zip(engine.whole_steps, wholes):
-            states[step] = [track[:, None, None] for track in whole]
+        for start, whole in zip(engine.whole_steps, wholes):
+            states[start] = [track[:, None, None] for track in whole]
         for step in engine.steps:
             if not isinstance(step, Whole):
                 inputs = [[self._read(step, source, track) for track in states[source]] for source in step.inputs]
@@ -243,7 +243,8 @@ class Pass:
             )
             self.x[step] = self.deviations(K[:, rows][:, :, columns])
         numbers = duals.constants(step.dual, self.engine.dtype)
-        K, slope = self.arrays.dual(duals.kind(step.dual), K, *self._sides(step, 0), self._product(step, 1), numbers)
+        first, second = self._sides(step, 0)
+        K, slope = self.arrays.dual(duals.kind(step.dual), K, first, second, self._product(step, 1), numbers)
         return [K, *(slope * T for T in carried)]
 
     def _series(self, step: Series, correlation: Array, *tangents: Array) -> State:

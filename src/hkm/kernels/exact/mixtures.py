@@ -9,7 +9,7 @@ integrals of A_r and S_r over r. A quadrature over r, unlike one over s, is as g
 from collections.abc import Callable
 from functools import cache
 from math import log, pi, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -50,8 +50,9 @@ class Mixture(NamedTuple):
 
 def as_mixture(layer: Softplus | Silu | Elu, dtype: np.dtype) -> Mixture:
     """The layer's function, with as many scales as the precision of `dtype` needs."""
-    scales = _SCALES[type(layer)][dtype == np.float64]
-    plain = Mixture(0.0, np.array(scales), *_weights(type(layer), scales))
+    kind: Any = type(layer)
+    scales = _SCALES[kind][dtype == np.float64]
+    plain = Mixture(0.0, np.array(scales), *_weights(kind, scales))
     if isinstance(layer, Softplus):
         return plain._replace(at_zero=log(2) / layer.beta, scales=plain.scales / layer.beta)
     if isinstance(layer, Elu) and layer.alpha != 1:  # alpha Elu() + (1 - alpha) Relu(), and A_0 is |s|

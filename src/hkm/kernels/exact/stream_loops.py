@@ -1,6 +1,7 @@
 """Run one of the streams of `streams.py` on the CPU: a 3x3 window and a ReLU, on two rows at a time.
 
-A pair of values here is always one for the upper row and one for the lower.
+A pair of values here is always one for the upper row and one for the lower. Two rows go through a few short loops,
+which hand their results on in a buffer. In one long loop the processor would stall on the square roots.
 """
 
 from typing import Any, NamedTuple
@@ -38,7 +39,11 @@ class _Plane(NamedTuple):
     channels: int
     pooled: int
     carried: int
-    areas: tuple[int, int, int, int, int]  # `spare`, `lines`, `blank`, and the window sums of K and of T
+    spare: int  # areas of the state, as in `Streams`
+    lines: int
+    blank: int
+    sums: int
+    tangents: int  # where T is before the ReLU: in its own sums, or in those of K, or in zeros
 
 
 @inlined
@@ -60,13 +65,32 @@ def _down(top: Any, upper: Any, lower: Any, bottom: Any) -> tuple[Any, Any]:
 
 
 @inlined
-def _down_state(lines: Any, column: int) -> tuple[Any, Any]:
-    return _down(get(lines[0], column), get(lines[1], column), get(lines[2], column), get(lines[3], column))
+def _slide(sums: np.ndarray, at: int, new: Any, last: Any, scale: Any, shifts: Any) -> tuple[Any, Any]:
+    """Store the scaled sums over three columns. `last` and the result are those over the last one and the last two."""
+    three = _add(last[1], new)
+    put(sums, at, add_product(shifts[0], scale, three[0]))
+    put(sums, at + 1, add_product(shifts[1], scale, three[1]))
+    return new, _add(last[0], new)
 
 
 @inlined
-def _product(x: np.ndarray, y: np.ndarray, p: int, q: int, colour: bool, paired: bool) -> Any:
-    cell = onward(y, q)
+def _sum_state(plane: _Plane, lines: Any, of_tangents: bool) -> None:
+    """K as it enters the ReLU, from four `lines` of the state; or else T, once K is there."""
+    columns, sums, tangents = plane.columns, onward(plane.state, plane.sums), onward(plane.state, plane.tangents)
+    scale, shift = slot_splat(sums, plane.linear[0]), slot_splat(sums, plane.linear[1])
+    trained, zeros = slot_splat(sums, plane.linear[2]), (slot_splat(sums, 0), slot_splat(sums, 0))
+    last = zeros, zeros
+    for j in range(len(columns)):
+        new, tap = zeros, np.intp(columns[j].tap) + of_tangents
+        if columns[j].tap != NOTHING:
+            new = _down(get(lines[0], tap), get(lines[1], tap), get(lines[2], tap), get(lines[3], tap))
+        shifts = (trained * get(sums, 2 * j), trained * get(sums, 2 * j + 1)) if of_tangents else (shift, shift)
+        last = _slide(tangents if of_tangents else sums, 2 * j, new, last, scale, shifts)
+
+
+@inlined
+def _product(row: Any, p: int, q: int, colour: bool, paired: bool) -> Any:
+    x, cell = row[0], onward(row[1], q)
     total = first_input(x, p, paired) * get(cell, 0)
     if colour:
         total = add_product(total, first_input(x, p + 1, paired), get(cell, 1))
@@ -75,14 +99,28 @@ def _product(x: np.ndarray, y: np.ndarray, p: int, q: int, colour: bool, paired:
 
 
 @inlined
-def _results(row: Any, p: int, q: int, sums: Any, numbers: Any, paired: bool) -> tuple[Any, Any]:
-    """K and T after the ReLU, from their sums over one window."""
-    (x, y), (scale, shift, trained) = row, numbers
-    half, cell = add_product(shift, scale, sums[0]), onward(y, q)
-    value, slope = scaled_relu(
-        half, first_input(x, p, paired), first_input(x, p + 1, paired), get(cell, 0), get(cell, 1)
-    )
-    return value, slope * add_product(trained * half, scale, sums[1])
+def _sum_pixels(plane: _Plane, upper: Any, lower: Any, colour: bool, paired: bool) -> None:
+    """K as it enters the ReLU, from two new rows of both inputs' pixels and the kept products of the last two."""
+    columns, kept, sums = plane.columns, onward(plane.state, plane.lines), onward(plane.state, plane.sums)
+    scale, shift = slot_splat(sums, plane.linear[0]), slot_splat(sums, plane.linear[1])
+    zeros = slot_splat(sums, 0), slot_splat(sums, 0)
+    last = zeros, zeros
+    for j in range(len(columns)):
+        p, q, new = np.intp(columns[j].tap_p), np.intp(columns[j].tap), zeros
+        if q != NOTHING:
+            near, far = _product(upper, p, q, colour, paired), _product(lower, p, q, colour, paired)
+            new = _down(get(kept, 2 * j), get(kept, 2 * j + 1), near, far)
+            put(kept, 2 * j, near)
+            put(kept, 2 * j + 1, far)
+        last = _slide(sums, 2 * j, new, last, scale, (shift, shift))
+
+
+@inlined
+def _relu(row: Any, p: int, q: int, half: Any, tangent: Any, base: Any, paired: bool) -> tuple[Any, Any]:
+    """K and T after the ReLU, added to those of `base`."""
+    x, cell = row[0], onward(row[1], q)
+    deviation, inverse = first_input(x, p, paired), first_input(x, p + 1, paired)
+    return scaled_relu(half, tangent, deviation, inverse, get(cell, 0), get(cell, 1), base)
 
 
 @inlined
@@ -99,75 +137,42 @@ def _pool(state: np.ndarray, address: int, keep: int, results: Any, tracked: boo
 
 
 @inlined
-def _slide(sums: np.ndarray, at: int, new: Any, last: Any) -> tuple[Any, Any]:
-    """Store the sums over three columns. `last` and the result are those over the last one and the last two."""
-    three = _add(last[1], new)
-    put(sums, at, three[0])
-    put(sums, at + 1, three[1])
-    return new, _add(last[0], new)
-
-
-@inlined
-def _sum_state(lines: Any, columns: np.ndarray, sums: np.ndarray, track: int) -> None:
-    zeros = slot_splat(sums, 0), slot_splat(sums, 0)
-    last = zeros, zeros
-    for j in range(len(columns)):
-        tap = np.intp(columns[j].tap)
-        last = _slide(sums, 2 * j, zeros if tap == NOTHING else _down_state(lines, tap + track), last)
-
-
-@inlined
-def _sum_pixels(upper: Any, lower: Any, columns: Any, kept: Any, sums: Any, colour: bool, paired: bool) -> None:
-    zeros = slot_splat(sums, 0), slot_splat(sums, 0)
-    last = zeros, zeros
-    for j in range(len(columns)):
-        p, q, new = np.intp(columns[j].tap_p), np.intp(columns[j].tap), zeros
-        if q != NOTHING:
-            near, far = _product(*upper, p, q, colour, paired), _product(*lower, p, q, colour, paired)
-            new = _down(get(kept, 2 * j), get(kept, 2 * j + 1), near, far)
-            put(kept, 2 * j, near)
-            put(kept, 2 * j + 1, far)
-        last = _slide(sums, 2 * j, new, last)
-
-
-@inlined
-def _activate(plane: _Plane, i: int, flags: Any) -> None:
-    """From the sums of the row events i and i + 1 to their results."""
-    (paired, tracked, pooled, merged), state, x, y = flags, plane.state, plane.x, plane.y
-    upper, lower, x_step = plane.rows[i], plane.rows[i + 1], slot_lanes(x) if paired else 1
-    numbers = slot_splat(state, plane.linear[0]), slot_splat(state, plane.linear[1]), slot_splat(state, plane.linear[2])
-    sums, tangents = onward(state, plane.areas[3]), onward(state, plane.areas[4])
-    upper_tables, lower_tables = (skip(x, upper.p * x_step), onward(y, upper.q)), (skip(x, lower.p * x_step), onward(y, lower.q))
-    upper_out, lower_out = plane.areas[0] if upper.out == NOTHING else np.intp(upper.out), np.intp(lower.out)
+def _activate(plane: _Plane, i: int, paired: bool, tracked: bool, pooled: bool, merged: bool) -> None:
+    """The ReLU of the row events i and i + 1, and any pooling. If `merged`, the two rows go to the same sums."""
+    state, x, y, upper, lower = plane.state, plane.x, plane.y, plane.rows[i], plane.rows[i + 1]
+    sums, tangents, x_step = onward(state, plane.sums), onward(state, plane.tangents), slot_lanes(x) if paired else 1
+    high, low = (skip(x, upper.p * x_step), onward(y, upper.q)), (skip(x, lower.p * x_step), onward(y, lower.q))
+    upper_out, lower_out = plane.spare if upper.out == NOTHING else np.intp(upper.out), np.intp(lower.out)
     upper_keep, lower_keep = np.intp(upper.keep), np.intp(lower.keep)
     next_upper = onward(state, max(plane.rows[min(i + 2, len(plane.rows) - 1)].out, 0))
     next_lower = onward(state, max(plane.rows[min(i + 3, len(plane.rows) - 1)].out, 0))
-    upper_sums = lower_sums = zeros = slot_splat(state, 0), slot_splat(state, 0)
+    zeros = slot_splat(state, -0.0), slot_splat(state, -0.0)  # adding these changes nothing, so it is not done
+    upper_sums = lower_sums = zeros
     for j in range(len(plane.results)):
         result = plane.results[j]
         at, out, p, q = np.intp(result.sums), np.intp(result.out), np.intp(result.p), np.intp(result.q)
-        high = _results(upper_tables, p, q, (get(sums, at), get(tangents, at)), numbers, paired)
-        low = _results(lower_tables, p, q, (get(sums, at + 1), get(tangents, at + 1)), numbers, paired)
+        first = _relu(high, p, q, get(sums, at), get(tangents, at), upper_sums, paired)
+        second = _relu(low, p, q, get(sums, at + 1), get(tangents, at + 1), lower_sums, paired)
+        upper_sums, lower_sums, keep = zeros, zeros, np.intp(result.keep)
         if not pooled:
-            _write(state, upper_out + out, high, tracked)
-            _write(state, lower_out + out, low, tracked)
-            continue
-        upper_sums, lower_sums, keep = _add(upper_sums, high), _add(lower_sums, low), np.intp(result.keep)
-        if keep != LATER:
+            _write(state, upper_out + out, first, tracked)
+            _write(state, lower_out + out, second, tracked)
+        elif keep == LATER:
+            upper_sums, lower_sums = first, second
+        else:
             prefetch(next_lower, out)
             if merged:
-                _pool(state, upper_out + out, upper_keep | keep, _add(upper_sums, lower_sums), tracked)
+                _pool(state, upper_out + out, upper_keep | keep, _add(first, second), tracked)
             else:
                 prefetch(next_upper, out)
-                _pool(state, upper_out + out, upper_keep | keep, upper_sums, tracked)
-                _pool(state, lower_out + out, lower_keep | keep, lower_sums, tracked)
-            upper_sums = lower_sums = zeros
+                _pool(state, upper_out + out, upper_keep | keep, first, tracked)
+                _pool(state, lower_out + out, lower_keep | keep, second, tracked)
 
 
 @inlined
 def _stream(plane: _Plane, paired: bool, tracked: bool) -> None:
-    rows, columns, state, x, y = plane.rows, plane.columns, plane.state, plane.x, plane.y
-    kept, blank, sums = onward(state, plane.areas[1]), onward(state, plane.areas[2]), onward(state, plane.areas[3])
+    rows, state, x, y, blank = plane.rows, plane.state, plane.x, plane.y, onward(plane.state, plane.blank)
+    # A constant argument gives a case a loop of its own, with no branch inside.
     x_step, no, yes = slot_lanes(x) if paired else 1, np.bool_(False), np.bool_(True)
     for i in range(0, len(rows), 2):
         upper, lower = rows[i], rows[i + 1]
@@ -176,22 +181,23 @@ def _stream(plane: _Plane, paired: bool, tracked: bool) -> None:
             near = blank if upper.tap == NOTHING else skip(x, upper.tap_p * x_step), onward(y, upper_tap)
             far = blank if lower.tap == NOTHING else skip(x, lower.tap_p * x_step), onward(y, lower_tap)
             if plane.channels > 1:
-                _sum_pixels(near, far, columns, kept, sums, yes, paired)
+                _sum_pixels(plane, near, far, yes, paired)
             else:
-                _sum_pixels(near, far, columns, kept, sums, no, paired)
+                _sum_pixels(plane, near, far, no, paired)
         if lower.out == NOTHING:
             continue
         if not plane.channels:
             earlier = onward(state, max(rows[i - 2].tap, 0)), onward(state, max(rows[i - 1].tap, 0))
             lines = earlier[0], earlier[1], onward(state, upper_tap), onward(state, lower_tap)
-            for track in range(1 + plane.carried):
-                _sum_state(lines, columns, onward(state, plane.areas[4]) if track else sums, track)
+            _sum_state(plane, lines, no)
+            if tracked and plane.carried:
+                _sum_state(plane, lines, yes)
         if not plane.pooled:
-            _activate(plane, i, (paired, tracked, no, no))
+            _activate(plane, i, paired, tracked, no, no)
         elif upper.out == lower.out:
-            _activate(plane, i, (paired, tracked, yes, yes))
+            _activate(plane, i, paired, tracked, yes, yes)
         else:
-            _activate(plane, i, (paired, tracked, yes, no))
+            _activate(plane, i, paired, tracked, yes, no)
 
 
 def _variant(*, paired: bool, tracked: bool) -> Any:
@@ -228,10 +234,12 @@ def run_stream(
     rows = streams.events[row_starts[row_time, number] : row_starts[row_time + 1, number]]
     columns = streams.events[column_starts[column_time, number] : column_starts[column_time + 1, number]]
     linear = role.weight / 2 * numbers[0], role.weight / 2 * numbers[1], numbers[2]
-    results = streams.results[streams.result_starts[column_time, number] : streams.result_starts[column_time + 1, number]]
-    tangents = streams.sums + (1 if step.carried else 2) * streams.length
+    results = streams.results[
+        streams.result_starts[column_time, number] : streams.result_starts[column_time + 1, number]
+    ]
+    tangents = streams.sums + streams.length * (1 if step.carried else 0 if numbers[2] else 2)
     areas = streams.spare, streams.lines, streams.blank, streams.sums, tangents
-    plane = _Plane(rows, columns, results, state, x, y, linear, role.channels, role.pooled, step.carried, areas)
+    plane = _Plane(rows, columns, results, state, x, y, linear, role.channels, role.pooled, step.carried, *areas)
     if paired and step.tracked:
         _paired_tracked(plane)
     elif paired:
