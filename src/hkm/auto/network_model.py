@@ -74,11 +74,11 @@ class NetworkModel(Model):
     def evidence(self, X: Any) -> Evidence:
         """A blank has the training mean everywhere."""
         inputs = self.inputs(X)
+        return lambda row: grid_credits(self.item_scores, np.asarray(inputs[row : row + 1][0]), self.evidence_cells)
 
-        def scores(items: Source) -> np.ndarray:
-            return self.head.scores(Mapped(self.compute, items, (self.width,)))
-
-        return lambda row: grid_credits(scores, np.asarray(inputs[row : row + 1][0]), self.evidence_cells)
+    def item_scores(self, items: Source) -> np.ndarray:
+        """The scores of what has passed `inputs`."""
+        return self.head.scores(Mapped(self.compute, items, (self.width,)))
 
     def extents(self, X: Any) -> list[Extent]:
         """The part of each input, in its own pixels or samples, that `inputs` holds."""
@@ -86,7 +86,7 @@ class NetworkModel(Model):
         return [[(0, side) for side in inputs.shape[1:-1]]] * len(inputs)
 
     def locate(self, X: Any) -> list[EvidenceMap]:
-        credits_of = self.evidence(X)
+        credits_of = NetworkModel.evidence(self, X)  # on the axes of the input itself
         return [EvidenceMap.over(credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X))]
 
 

@@ -20,6 +20,17 @@ class Trace:
 
 
 @dataclass(frozen=True)
+class Spectrogram(Trace):
+    """A trace that is better seen as its log power, `levels` (bands, frames), with the highest band first.
+
+    `frequencies` are the bands' centres, in cycles a sample.
+    """
+
+    levels: np.ndarray
+    frequencies: np.ndarray
+
+
+@dataclass(frozen=True)
 class Cells:
     """Names with their values, the most important first. A value that is missing is None."""
 

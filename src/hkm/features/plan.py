@@ -84,7 +84,7 @@ class Plan:
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         """The outputs, computed on the calling thread, a cache's worth of items at a time."""
         if (device := current().primitives) is not None and len(batch):
-            shape = batch.shape[1:] if self.any_length else self.input_shape
+            shape = batch.shape[1:] if batch.ndim == 3 and len(self.input_shape) == 2 else self.input_shape
             if (compute := self._on_devices.get((device, shape))) is None:
                 compute = device.features(self.network, shape, self.orbits)
                 self._on_devices.clear()

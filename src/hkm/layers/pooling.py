@@ -1,6 +1,7 @@
 """Layers that shrink the positions."""
 
 from dataclasses import KW_ONLY
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -157,18 +158,28 @@ class SmoothPool(Pooling):
         return (*per_axis(self, self.cells, shape), shape[-1])
 
     def weights(self, shape: Shape) -> tuple[sparse.csr_array, ...]:
-        matrices = []
-        for length, count in zip(shape, per_axis(self, self.cells, shape)):
-            # Twice the distance between centres, in units of 1 / (length * count): whole numbers keep it symmetric.
-            apart = np.abs((2 * np.arange(length) + 1) * count - (2 * np.arange(count)[:, None] + 1) * length)
-            if self.sigma == 0:
-                weight = (apart < length + count).astype(np.float64)
-            else:
-                exponent = 0.5 * (apart / (2 * length * self.sigma)) ** 2
-                weight = np.exp(exponent.min(axis=1, keepdims=True) - exponent)
-                weight[weight < 1e-8] = 0
-            matrices.append(sparse.csr_array(weight / weight.sum(axis=1, keepdims=True)))
-        return tuple(matrices)
+        counts = per_axis(self, self.cells, shape)
+        return tuple(
+            (_kept_smooth_weights if length <= _SHORT_AXIS else _smooth_weights)(length, count, self.sigma)
+            for length, count in zip(shape, counts)
+        )
+
+
+def _smooth_weights(length: int, count: int, sigma: float) -> sparse.csr_array:
+    # Twice the distance between centres, in units of 1 / (length * count): whole numbers keep it symmetric.
+    apart = np.abs((2 * np.arange(length) + 1) * count - (2 * np.arange(count)[:, None] + 1) * length)
+    if sigma == 0:
+        weight = (apart < length + count).astype(np.float64)
+    else:
+        exponent = 0.5 * (apart / (2 * length * sigma)) ** 2
+        weight = np.exp(exponent.min(axis=1, keepdims=True) - exponent)
+        weight[weight < 1e-8] = 0
+    return sparse.csr_array(weight / weight.sum(axis=1, keepdims=True))
+
+
+# Inputs of unequal sizes are planned one by one, and ask for the same few matrices again and again.
+_SHORT_AXIS = 256
+_kept_smooth_weights = lru_cache(512)(_smooth_weights)
 
 
 @value

@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hkm.auto.previews import Picture, Trace
+from hkm.auto.previews import Picture, Spectrogram, Trace
 from hkm.report.density import figure_format
 from hkm.runtime.atomic import replacing
 
@@ -39,6 +39,8 @@ def plot_evidence(
             match preview:
                 case Picture(pixels):
                     _beside_image(axes, evidence, pixels)
+                case Spectrogram():
+                    _beside_spectrogram(axes, evidence, preview)
                 case Trace(samples):
                     _behind_series(axes, evidence, samples)
                 case _:
@@ -66,6 +68,19 @@ def _beside_image(axes: Axes, evidence: np.ndarray, pixels: np.ndarray) -> None:
     axes.imshow(evidence, extent=right, alpha=0.65, interpolation="bilinear", **_colours(evidence))
     axes.set_xlim(0, right[1])
     axes.set_axis_off()
+
+
+def _beside_spectrogram(axes: Axes, evidence: np.ndarray, preview: Spectrogram) -> None:
+    bands = len(preview.levels)
+    left, right = (0.0, 1.0, bands - 0.5, -0.5), (1.04, 2.04, bands - 0.5, -0.5)
+    axes.imshow(preview.levels, cmap="magma", extent=left, aspect="auto")
+    axes.imshow(preview.levels, cmap="gray_r", extent=right, aspect="auto")
+    colours = _colours(evidence)
+    axes.imshow(np.atleast_2d(evidence), extent=right, aspect="auto", alpha=0.65, interpolation="bilinear", **colours)
+    marked = np.unique(np.linspace(0, bands - 1, 4).round().astype(int))
+    axes.set_yticks(marked, [f"{frequency:.2g}" for frequency in preview.frequencies[marked]])
+    axes.set(xlim=(0, right[1]), xticks=[], xlabel=f"{len(preview.samples):,} samples", ylabel="cycles a sample")
+    axes.set_frame_on(False)
 
 
 def _behind_series(axes: Axes, evidence: np.ndarray, series: np.ndarray) -> None:

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from hkm.auto.series.bank_blocks import first_bank
 from hkm.auto.series.intake import Batch
 from hkm.features.plan import Plan, plan
 from hkm.layers import Network
+from hkm.layers.base import Shape
 from hkm.layers.groups import as_group
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import stack_tiles
 
-_KEPT_PLANS = 64  # for other lengths; each holds a copy of the templates
+_KEPT_PLANS = 128  # for other lengths; each holds a copy of the templates
 _TILE_WORK = 4e7  # features times samples: enough that Python's share of a tile does not show
 _TILE_ROWS = 128  # at most, so that a small set still keeps several threads busy
 
@@ -22,7 +24,7 @@ class SeriesFeatures:
     """Calling it gives (n, width) on the calling thread. Each series is taken at its own length, unless the network
     would then give other columns, or none: then it is resampled to the length in `shape`."""
 
-    def __init__(self, network: Network, shape: tuple[int, int]) -> None:
+    def __init__(self, network: Network, shape: Shape) -> None:
         self.network, self.shape = network, shape
         self.usual = plan(network, shape)
         self.width = prod(self.usual.shape)
@@ -47,13 +49,22 @@ class SeriesFeatures:
 
     def _of_one_length(self, batch: np.ndarray) -> np.ndarray:
         length = batch.shape[1]
-        compute = self.usual if self.usual.any_length or length == self.shape[0] else self._plan_for(length)
+        as_usual = self.usual.any_length or length == self.shape[0]
+        compute = self.usual if as_usual else self._plan_for(self._longest_alike(length))
         features = self.usual(resampled(batch, self.shape[0])) if compute is None else compute(batch)
         return features.reshape(len(batch), self.width)
 
+    def _longest_alike(self, length: int) -> int:
+        """After a filter bank only the number of frames counts, so that many lengths share a plan."""
+        bank, group = first_bank(self.network), self.network.group
+        if bank is None or bank.padding == "valid" or (group is not None and "shifts" in as_group(group).factors):
+            return length
+        frames = bank.axis((length, self.shape[1]))
+        return frames.out * frames.stride
+
     def _new_plan(self, length: int) -> Plan | None:
         """None where this length would give other columns, or where the group acts on the usual length alone."""
-        shape, group = (length, self.shape[1]), self.network.group
+        shape, group = (length, *self.shape[1:]), self.network.group
         try:
             fits = self.network.output_shape(shape) == self.usual.shape
         except InputError:

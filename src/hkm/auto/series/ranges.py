@@ -10,6 +10,7 @@ from hkm.runtime.codec import stored
 
 _MARGIN = 5  # times beyond the training range; under the 9.8 between g and m/s², the closest usual pair of units
 _SHARE = 0.25  # of the new series must be outside, so that a few odd ones pass
+_SAME_GAIN = 1.02  # the ratio within which deviations count as equal
 _ASSUMED_SPREAD = 20  # times the typical deviation, either way, where the training range was not stored
 
 
@@ -50,6 +51,12 @@ class SeriesRange:
             filled=measured,
             varying=np.zeros_like(measured),
         )
+
+    @property
+    def has_one_gain(self) -> bool:
+        """Whether the series were standardised one by one, so that their gain tells nothing."""
+        least, most = self.deviations
+        return bool(np.all(most <= _SAME_GAIN * least))
 
     def check(self, levels: np.ndarray, deviations: np.ndarray, *, uses_levels: bool) -> None:
         """Warn of the first way in which series with these measures, as for `of`, are plainly unlike the training."""

@@ -1,4 +1,4 @@
-"""The recipe for series: choose levels, a symmetry and a mix of features; draw a network; fit a head."""
+"""The recipe for series: choose a filter bank, or levels, a symmetry and a mix; draw a network; fit a head."""
 
 import warnings
 from dataclasses import dataclass, replace
@@ -12,6 +12,8 @@ from hkm.auto.head import GAMMAS, LINEAR, Head, fit_head, sample_rows
 from hkm.auto.head_room import check_head_room, head_columns
 from hkm.auto.network_model import column_shares
 from hkm.auto.recipe import Settings
+from hkm.auto.series.bank_blocks import first_bank
+from hkm.auto.series.bank_search import choose_bank
 from hkm.auto.series.blocks import VIEWS, Designer
 from hkm.auto.series.features import SeriesFeatures, resampled
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
@@ -49,7 +51,6 @@ _EFFORTS = {
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300
-_SAME_GAIN = 1.02  # series whose deviations are within this ratio were standardised one by one, and need no probe
 
 
 @stored
@@ -107,19 +108,30 @@ def _choose(
         given = replace(given, group=group, spread=given.spread and group is not None)
     group = group if given is None else given.group
     affordable = min(effort.columns, effort.work / series.samples)
-    wanted = max(effort.least_columns, min(affordable, effort.cells / len(task)))
-    columns = head_columns(task, wanted, linear=not settings.keep_examples)
+
+    def columns_within(most: float) -> float:
+        wanted = max(effort.least_columns, min(most, effort.cells / len(task)))
+        return head_columns(task, wanted, linear=not settings.keep_examples)
+
+    columns = columns_within(affordable)
     least = 0.4 * columns if given is None and group in ("auto", None) else 0  # a symmetry narrows the network
     check_head_room(task, columns if given is None else 0, least=least)
     by_hand = group not in ("auto", None) and as_group(group).name is None  # such a group may mix the channels
     asked = "keep" if by_hand and settings.gain == "auto" else settings.gain
-    intake = _intake(series, task, asked, settings.seed)
-    if seems_transposed(intake.length, series.channels):
+    levels_kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, settings.seed))
+    if seems_transposed(levels_kept.length, series.channels):
         warnings.warn(
             f"The series have {series.channels:,} channels and a length of only {series.samples // len(series):,}. "
             "If those are the wrong way round, check channels_first.",
             stacklevel=2,
         )
+    usual = levels_kept if _keeps_levels(spread) else replace(levels_kept, offset=None)
+    if given is None and (heard := choose_bank(series, task, usual, settings, columns_within(effort.columns))):
+        return heard.intake, heard.network, {**_described(heard.intake, asked), **heard.choices}, {}
+    if first_bank(given) is None:
+        intake = _intake(series, task, levels_kept, spread, asked, settings.seed)
+    else:  # a level would leak into the lowest bands
+        intake = replace(levels_kept, offset=None, gain="ignore" if asked == "ignore" else "keep")
     if group not in ("auto", None):
         as_group(group).order(intake.shape)
         intake = intake.under(as_group(group))
@@ -139,12 +151,17 @@ def _choose(
     return intake, network, {**_described(intake, asked), "views": views, "pooling": str(mix)}, search.symmetry_scores
 
 
-def _intake(series: Series, task: Task, asked: str, seed: int) -> SeriesIntake:
+def _keeps_levels(spread: float) -> bool:
+    return 0.02 <= spread < 10
+
+
+def _intake(
+    series: Series, task: Task, levels_kept: SeriesIntake, spread: float, asked: str, seed: int
+) -> SeriesIntake:
     """Levels that differ are kept, and those that dwarf all else removed, unless the opposite is clearly better.
 
     Then gain is ignored, unless keeping it is clearly better or was `asked` for.
     """
-    levels_kept, spread = fit_intake(series, sample_rows(task, _INTAKE_ROWS, seed))
 
     @cache
     def option(levels: bool, treatment: str) -> SeriesIntake:
@@ -154,13 +171,12 @@ def _intake(series: Series, task: Task, asked: str, seed: int) -> SeriesIntake:
     def losses(levels: bool, treatment: str) -> np.ndarray:
         return _search(series, option(levels, treatment), task, _INTAKE_ROWS, 128, seed).losses()
 
-    treatment, levels = "ignore" if asked == "ignore" else "keep", 0.02 <= spread < 10
+    treatment, levels = "ignore" if asked == "ignore" else "keep", _keeps_levels(spread)
     if spread >= 0.02 and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
         levels = not levels
     if asked == "auto":
         assert levels_kept.range is not None
-        least, most = levels_kept.range.deviations
-        alike = not levels and np.all(most <= _SAME_GAIN * least)
+        alike = not levels and levels_kept.range.has_one_gain
         treatment = (
             "ignore" if alike or not keeping_is_better(losses(levels, "ignore"), losses(levels, "keep")) else "keep"
         )

@@ -27,6 +27,7 @@ _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be
 _LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
 _ASYMMETRIC = 4.5  # deviations; chance passes that less than once in a hundred times
 _DESIGN_ITEMS = 64  # series that a probe's thresholds are drawn from
+_DESIGN_SAMPLES = 2e6  # and their samples at most, whose sums are held in float64
 _WITH_RAMPS = (2 / 3, 1 / 3)  # the shares of steps and of ramps: the final network has as many wins as either
 
 # Margins in standard errors of the mean gain. A probe is noisy, and many options are tried.
@@ -159,7 +160,7 @@ class SeriesSearch:
         cyclic = "shifts" in factors(group)
         cells = 1 if cyclic else CELLS
         if (cyclic, views) not in self._layers:
-            stride = ceil(len(self.items) / _DESIGN_ITEMS)
+            stride = ceil(len(self.items) * max(1 / _DESIGN_ITEMS, self.shape[0] / _DESIGN_SAMPLES))
             designer = Designer(self.items[::stride], self.shape, generator(self.seed))
             blocks = [designer.block(view, cyclic, cells, self.width, [Step(), Relu()]) for view in views]
             self._layers[cyclic, views] = Concat(*blocks)

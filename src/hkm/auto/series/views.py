@@ -8,9 +8,12 @@ from scipy import fft
 from hkm.auto.image.intake import resize
 from hkm.auto.maps import Extent
 from hkm.auto.previews import Preview, Trace
+from hkm.auto.series.bank_blocks import first_bank
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake
+from hkm.auto.series.spectrograms import spectral_credits, spectrogram
 from hkm.auto.sketched_model import SketchedModel, few_channels
 from hkm.auto.trust.duplicates import Likeness
+from hkm.auto.trust.evidence import Evidence
 from hkm.data.series import Series
 from hkm.runtime.source import Mapped, Source
 
@@ -59,7 +62,15 @@ class SeriesViews(SketchedModel):
 
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
         inputs = self.inputs(X)
-        return [Trace(np.asarray(inputs[row : row + 1][0])) for row in rows]
+        items, bank = (np.asarray(inputs[row : row + 1][0]) for row in rows), first_bank(self.network)
+        return [Trace(item) if bank is None else spectrogram(bank, item) for item in items]
+
+    def evidence(self, X: Any) -> Evidence:
+        """After a filter bank, the parts are cells of the spectrogram."""
+        if (bank := first_bank(self.network)) is None:
+            return super().evidence(X)
+        inputs = self.inputs(X)
+        return lambda row: spectral_credits(self.item_scores, bank, np.asarray(inputs[row : row + 1][0]))
 
 
 def _shortened(series: np.ndarray, most: int) -> np.ndarray:

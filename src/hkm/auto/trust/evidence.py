@@ -12,7 +12,7 @@ import numpy as np
 from hkm.runtime.sampling import generator, shuffle_rows
 from hkm.runtime.source import Mapped, Source
 
-_ORDERS = 2  # for a grid, whose every step costs a pass through the network
+ORDERS = 2  # for a grid, whose every step costs a pass through the network
 
 # From an input's number to its parts' credits (*parts, outputs) and the blank's scores (outputs,).
 Evidence = Callable[[int], tuple[np.ndarray, np.ndarray]]
@@ -22,18 +22,18 @@ Scores = Callable[[np.ndarray], np.ndarray]
 def grid_credits(scores: Callable[[Source], np.ndarray], item: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
     """The parts are the cells of an even grid over `item`, at `most` so many to a side. A blank is all zeros."""
     cells = [min(side, most) for side in item.shape[:-1]]
-    blends = [_blend(count, side) for count, side in zip(cells, item.shape)]
+    blends = [blend(count, side) for count, side in zip(cells, item.shape)]
 
     def masked(shown: np.ndarray) -> np.ndarray:
         masks = shown.reshape(-1, *cells).astype(np.float32)
-        for blend in blends:
-            masks = np.tensordot(masks, blend, (1, 0))
+        for shares in blends:
+            masks = np.tensordot(masks, shares, (1, 0))
         return masks[..., None] * item
 
     def masked_scores(shown: np.ndarray) -> np.ndarray:
         return scores(Mapped(masked, shown, item.shape))
 
-    credits, blank = shapley_credits(masked_scores, int(np.prod(cells)), _ORDERS, level=True)
+    credits, blank = shapley_credits(masked_scores, int(np.prod(cells)), ORDERS, level=True)
     return credits.reshape(*cells, -1), blank
 
 
@@ -57,7 +57,7 @@ def shapley_credits(scores: Scores, parts: int, orders: int, *, level: bool = Fa
     return np.take_along_axis(steps, turns[:, :, None], axis=1).mean(axis=0), paths[0, 0]
 
 
-def _blend(cells: int, length: int) -> np.ndarray:
+def blend(cells: int, length: int) -> np.ndarray:
     """Each cell's share (cells, length) of each position. Cells fade into each other, so that a mask adds no edge."""
     positions = (np.arange(length) + 0.5) * cells / length - 0.5
     return np.array([np.interp(positions, np.arange(cells), row) for row in np.eye(cells)], np.float32)

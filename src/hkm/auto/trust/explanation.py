@@ -30,7 +30,8 @@ class Explanation:
 
     `supporting` examples raise the score and `opposing` ones lower it, the most telling first. All the examples' parts
     add up to the lead, or to the prediction less the training mean. `evidence` has a credit for each cell of an even
-    grid over an image or a series, or for each column of a table, and adds up to `score - blank`.
+    grid over an image, a series or its spectrogram (the highest frequencies first), or for each column of a table, and
+    adds up to `score - blank`.
     """
 
     prediction: Any
