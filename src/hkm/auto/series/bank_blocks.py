@@ -71,7 +71,7 @@ class BankDesign:
         form = "a picture" if self.picture else "channels"
         when = f"global and over {self.stretches} stretches" if self.stretches > 1 else "global"
         return {
-            "views": f"a filter bank as {form}: {self.bank.bands} bands, from windows of {self.bank.size:,} samples",
+            "views": f"a filter bank as {form}: the envelopes of {self.bank.bands} bands, in windows of {self.bank.size:,}",
             "pooling": f"{when} in time" + ", local in frequency" * self.picture,
         }
 
