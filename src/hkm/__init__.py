@@ -14,7 +14,7 @@ _devices.register_backend(
 )
 
 _HOMES = {
-    "hkm.auto": ("HKMClassifier", "HKMRegressor"),
+    "hkm.auto": ("HKMClassifier", "HKMDetector", "HKMRegressor"),
     "hkm.density": (
         "HVQ",
         "HistogramDensity",

@@ -1,6 +1,7 @@
 """The automatic estimators, and a package for each kind of data."""
 
 from hkm.auto import image, series, table
+from hkm.auto.detection.estimator import HKMDetector
 from hkm.auto.estimators import HKMClassifier, HKMRegressor
 from hkm.auto.kinds import register
 
@@ -8,4 +9,4 @@ register(table.KIND)
 register(image.KIND)
 register(series.KIND)
 
-__all__ = ["HKMClassifier", "HKMRegressor"]
+__all__ = ["HKMClassifier", "HKMDetector", "HKMRegressor"]

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from hkm.auto.detection.model import DetectorRecipe
 from hkm.auto.drifts import Drifts
-from hkm.auto.recipe import Recipe
+from hkm.auto.recipe import Recipe, Settings
 from hkm.data.batches import is_frame, is_listed
 from hkm.data.images import LazyImages
 from hkm.machines.task import Task
-from hkm.runtime.errors import InputError
+from hkm.runtime.errors import InputError, check_choice
 
 KINDS: dict[str, "Kind"] = {}
 
@@ -23,7 +24,7 @@ class Kind:
     `items` is what its examples are called, in the plural. `claims(X, channels_first)` says whether `kind="auto"`
     should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
     have symmetries. `merge_copies(X, task)` may move the weight of repeated examples to their originals.
-    `drifts` are the changes under which a model can be tried.
+    `drifts` are the changes under which a model can be tried. `detect` is the recipe of its detector.
     """
 
     name: str
@@ -34,6 +35,14 @@ class Kind:
     takes_backbone: bool = False
     merge_copies: Callable[[Any, Task], Task] = lambda X, task: task
     drifts: Drifts | None = None
+    detect: DetectorRecipe | None = None
+
+    def check(self, settings: Settings) -> None:
+        """Refuse settings that mean nothing for this kind."""
+        if settings.backbone is not None and not self.takes_backbone:
+            raise InputError(f"A backbone takes images, but this is kind={self.name!r}.")
+        if settings.gain == "ignore" and self.axes is None:
+            raise InputError(f"Only images and series have a gain to ignore, but this is kind={self.name!r}.")
 
 
 def register(kind: Kind) -> None:
@@ -49,6 +58,11 @@ def kind_named(name: str) -> Kind:
 def kind_of(X: Any, channels_first: bool) -> Kind:
     """The last to be registered of those that claim `X`."""
     return next(kind for kind in reversed(KINDS.values()) if kind.claims(X, channels_first))
+
+
+def kind_for(name: str, X: Any, channels_first: bool) -> Kind:
+    """The kind that an estimator's `kind` names, or that "auto" finds."""
+    return kind_of(X, channels_first) if check_choice("kind", name, ("auto", *sorted(KINDS))) == "auto" else KINDS[name]
 
 
 def item_shape(X: Any) -> tuple[int, ...]:

@@ -27,7 +27,10 @@ def encode_labels(y: Any, count: int) -> tuple[np.ndarray, np.ndarray]:
     if y.dtype.kind == "f" or (y.dtype == object and not isinstance(classes[0], str | Integral)):
         check_classification_targets(y)
     if len(classes) < 2:
-        raise InputError(f"y holds one class, {classes.tolist()[0]!r}. A classifier needs at least two.")
+        raise InputError(
+            f"y holds one class, {classes.tolist()[0]!r}. A classifier needs at least two. To learn from good examples "
+            "alone, use HKMDetector (hkm fit --detect)."
+        )
     return classes, codes
 
 

@@ -172,6 +172,7 @@ class HKMDetector(Locating, OutlierMixin, BaseEstimator):
         self.n_groups_ = None if codes is None else len(np.unique(codes[rows]))
         self.validation_rows_, self.validation_scores_, self.known_bad_scores_ = rows, -oddness, -bad
         self.holds_examples_ = bool(self.keep_examples)
+        self.normal_labels_: tuple[str, ...] = ()
         self.example_names_ = tuple(X.names) if isinstance(X, LazyImages) and self.keep_examples else None
         if isinstance(X, LazyImages) and X.reading is not None:
             self.reading_ = replace(X.reading, classify=True)

@@ -70,7 +70,9 @@ def fit_scales(
     if not given.any():
         raise InputError("Nearly all examples lie in one group, so none can be left out. Give more groups, or none.")
     units = _with_copies_joined(given, digests) if join_copies else given
-    dear = any(min(len(pool.owners), design.memory.size) * len(pool.owners) > _DEAR for pool, design in zip(pools, designs))
+    dear = any(
+        min(len(pool.owners), design.memory.size) * len(pool.owners) > _DEAR for pool, design in zip(pools, designs)
+    )
     folds = _folds(units, _FOLDS_WHERE_DEAR if dear else _FOLDS, rng)
 
     fitted = []  # the scales without each fold, and last those of all examples
@@ -85,8 +87,12 @@ def fit_scales(
 
     found = np.concatenate(list(map_tiles(left_out, range(len(tiles)), label="Leaving out")))
     centres, deciles = np.quantile(found, (0.5, 0.9), axis=0)
-    spreads = np.maximum((deciles - centres) / _NORMAL_SPREAD, np.maximum(_LEAST_RELATIVE_SPREAD * centres, _LEAST_SPREAD))
-    scales = tuple(replace(scale, centre=float(at), spread=float(by)) for scale, at, by in zip(fitted[-1], centres, spreads))
+    spreads = np.maximum(
+        (deciles - centres) / _NORMAL_SPREAD, np.maximum(_LEAST_RELATIVE_SPREAD * centres, _LEAST_SPREAD)
+    )
+    scales = tuple(
+        replace(scale, centre=float(at), spread=float(by)) for scale, at, by in zip(fitted[-1], centres, spreads)
+    )
 
     choices = {**model.choices, "memory": _memory_text(scales, settings.keep_examples)}
     if len(rows) < len(inputs):
@@ -139,7 +145,7 @@ def _read(
     designs: Sequence[ScaleDesign],
     rng: np.random.Generator,
 ) -> tuple[list[_Pool], list[bytes], list[list[Run]]]:
-    """A pool for each scale, a digest of each example, and the maps of as many of the first tiles as there is room for."""
+    """A pool for each scale, a digest of each example, and the maps of the first tiles while there is room."""
     pools, streams = [_Pool(design.memory.candidates) for design in designs], rng.spawn(len(designs))
     digests: list[bytes] = []
     kept, room = [], _KEPT_SHARE * current().memory

@@ -163,7 +163,12 @@ def _network(size: tuple[int, int], components: np.ndarray) -> Network:
         layers: list[Layer] = [Pool(scale)] if scale > 1 else []
         layers.append(Dense(templates=np.ascontiguousarray(mixing.T)))
         bank = on_each_channel(templates, np.eye(mixing.shape[1]))
-        return [*layers, Conv(bank.shape[1], padding="reflect", templates=bank), Ramps(threshold=0), Pool(CELL // scale)]
+        return [
+            *layers,
+            Conv(bank.shape[1], padding="reflect", templates=bank),
+            Ramps(threshold=0),
+            Pool(CELL // scale),
+        ]
 
     branches = [branch(scale, components[:, :1], brightness_templates()) for scale in _BRIGHTNESS_SCALES]
     if components.shape[1] > 1:

@@ -121,7 +121,10 @@ def _plan(network: Network, shape: tuple[int, int], usual_length: int) -> Plan:
 def detect_series(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitted:
     """With no labels to decide by, "auto" keeps gain: a machine that grows loud is an anomaly."""
     series, effort, rng = Series(X), _EFFORTS[settings.effort], generator(settings.seed)
-    rows, gain = draw_rows(len(series), _INTAKE_SERIES, settings.seed), "keep" if settings.gain == "auto" else settings.gain
+    rows, gain = (
+        draw_rows(len(series), _INTAKE_SERIES, settings.seed),
+        "keep" if settings.gain == "auto" else settings.gain,
+    )
     intake = replace(fit_intake(series, rows)[0], gain=gain)
     if (group := checked_group(settings.symmetry, intake.shape)) is not None:
         intake = intake.under(as_group(group))
@@ -133,7 +136,10 @@ def detect_series(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitt
         networks, memories = [fit_network(settings.network, sample, GIVEN_WIDTH, rng)], [memory]
         choices = {"network": "as given"}
     else:
-        fine = max(int(np.clip(_power_of_two(length / _FINE_CELLS), _SHORTEST_CELL, _LONGEST_CELL)), _power_of_two(length / _MOST_CELLS))
+        fine = max(
+            int(np.clip(_power_of_two(length / _FINE_CELLS), _SHORTEST_CELL, _LONGEST_CELL)),
+            _power_of_two(length / _MOST_CELLS),
+        )
         coarse = max(fine, _power_of_two(length / _COARSE_CELLS))
         networks = [_waves(intake.shape, fine, cell, rng) for cell in (fine, coarse)]
         memories = [memory, replace(memory, neighbours=_COARSE_NEIGHBOURS)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hkm.auto.detection.images import detect_images
 from hkm.auto.image.backbone import fit_backbone
 from hkm.auto.image.backbone_advice import with_advice
 from hkm.auto.image.drifts import DRIFTS
@@ -23,4 +24,13 @@ def _claims(X: Any, channels_first: bool) -> bool:
     return isinstance(X, LazyImages) or len(item_shape(X)) >= 2
 
 
-KIND = Kind("image", items="images", fit=_fit, claims=_claims, axes=IMAGE_AXES, drifts=DRIFTS, takes_backbone=True)
+KIND = Kind(
+    "image",
+    items="images",
+    fit=_fit,
+    claims=_claims,
+    axes=IMAGE_AXES,
+    drifts=DRIFTS,
+    takes_backbone=True,
+    detect=detect_images,
+)

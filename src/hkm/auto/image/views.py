@@ -45,7 +45,7 @@ class ImageViews(SketchedModel):
         return self.intake(Images(X))
 
     def extents(self, X: Any) -> list[Extent]:
-        return [[(0, height), (0, width)] for height, width, _ in Images(X).sizes.tolist()]
+        return image_extents(X)
 
     def unscaled_sketches(self, X: Any) -> Source:
         size = (_SKETCH_SIDE, _SKETCH_SIDE)
@@ -53,8 +53,16 @@ class ImageViews(SketchedModel):
         return Mapped(lambda batch: resize(np.ascontiguousarray(few_channels(batch)), size), inputs, size)
 
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
-        images = Images(X)
-        return [Picture(_displayed(images, row)) for row in rows]
+        return image_previews(X, rows)
+
+
+def image_extents(X: Any) -> list[Extent]:
+    return [[(0, height), (0, width)] for height, width, _ in Images(X).sizes.tolist()]
+
+
+def image_previews(X: Any, rows: np.ndarray) -> list[Preview]:
+    images = Images(X)
+    return [Picture(_displayed(images, row)) for row in rows]
 
 
 def _displayed(images: Images, row: int) -> np.ndarray:

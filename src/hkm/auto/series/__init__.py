@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from hkm.auto.detection.series import detect_series
 from hkm.auto.kinds import Kind, item_shape
 from hkm.auto.series.drifts import DRIFTS
 from hkm.auto.series.recipe import fit_series
@@ -37,4 +38,5 @@ KIND = Kind(
     claims=_claims,
     axes=SERIES_AXES,
     drifts=DRIFTS,
+    detect=detect_series,
 )

@@ -45,9 +45,7 @@ class SeriesViews(SketchedModel):
         return self.intake.checked(Series(X))
 
     def extents(self, X: Any) -> list[Extent]:
-        """Missing samples at the ends are padding."""
-        heard = (~np.isnan(item).all(axis=1) for block in Series(X).blocks(slice(None)) for item in block)
-        return [[(int(each.argmax()), len(each) - int(each[::-1].argmax()))] for each in heard]
+        return series_extents(X)
 
     def unscaled_sketches(self, X: Any) -> Source:
         size = (int(np.clip(self.intake.length, 2, _SKETCH_LENGTH)), 1)
@@ -71,6 +69,12 @@ class SeriesViews(SketchedModel):
             return super().evidence(X)
         inputs = self.inputs(X)
         return lambda row: spectral_credits(self.item_scores, bank, np.asarray(inputs[row : row + 1][0]))
+
+
+def series_extents(X: Any) -> list[Extent]:
+    """Missing samples at the ends are padding."""
+    heard = (~np.isnan(item).all(axis=1) for block in Series(X).blocks(slice(None)) for item in block)
+    return [[(int(each.argmax()), len(each) - int(each[::-1].argmax()))] for each in heard]
 
 
 def _shortened(series: np.ndarray, most: int) -> np.ndarray:

@@ -168,7 +168,7 @@ class TableModel(Model):
             for place in np.argsort(-shares, kind="stable")[:_CELLS_SHOWN]:
                 position = encoding.columns[place].position
                 shown.append((encoding.names[position] if encoding.names else f"x{position}", columns[place]))
-        return [Cells(tuple((name, _value(column.iloc[row])) for name, column in shown)) for row in rows]
+        return [Cells(tuple((name, shown_value(column.iloc[row])) for name, column in shown)) for row in rows]
 
     def copies(self, X: Any, other: Any = None) -> Copies:
         """Rows are copies if they agree in every column that the model uses."""
@@ -190,5 +190,5 @@ def embed(norm: TableNorm, X: np.ndarray, dtype: type) -> np.ndarray:
     return stack_tiles(lambda span: norm(X[span].astype(np.float64)), shape, rows_per_tile(32 * shape[1]), dtype=dtype)
 
 
-def _value(cell: object) -> object:
+def shown_value(cell: object) -> object:
     return None if pd.isna(cell) is True else cell

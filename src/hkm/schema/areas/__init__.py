@@ -1,6 +1,17 @@
 """Every record that hkm declares, an area to a module."""
 
-from hkm.schema.areas import automatic, densities, images, machines, networks, reading, results, series, tables
+from hkm.schema.areas import (
+    automatic,
+    densities,
+    detection,
+    images,
+    machines,
+    networks,
+    reading,
+    results,
+    series,
+    tables,
+)
 from hkm.schema.records import Field
 
 AREAS = (
@@ -11,6 +22,7 @@ AREAS = (
     images.AREA,
     series.AREA,
     tables.AREA,
+    detection.AREA,
     reading.AREA,
     reading.DATA,
     results.AREA,
