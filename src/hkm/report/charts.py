@@ -41,7 +41,7 @@ def data_address(media: str, content: bytes) -> str:
     return f"data:{media};base64,{base64.b64encode(content).decode()}"
 
 
-def _chart(draw: Callable[..., None]) -> Callable[..., str]:
+def chart(draw: Callable[..., None]) -> Callable[..., str]:
     """Turn a function that draws on axes into one that returns the picture."""
 
     @wraps(draw)
@@ -55,7 +55,7 @@ def _chart(draw: Callable[..., None]) -> Callable[..., str]:
     return picture
 
 
-@_chart
+@chart
 def reliability_chart(axes: Axes, counts: np.ndarray, stated: np.ndarray, found: np.ndarray) -> None:
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     axes.scatter(stated, found, 12 + 220 * np.sqrt(counts / counts.sum()), BLUE, alpha=0.8, linewidths=0, clip_on=False)
@@ -65,7 +65,7 @@ def reliability_chart(axes: Axes, counts: np.ndarray, stated: np.ndarray, found:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-@_chart
+@chart
 def roc_chart(axes: Axes, labels: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray | None) -> None:
     """A curve for each label's truths and probabilities, in the colours of `PALETTE`."""
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
@@ -74,7 +74,7 @@ def roc_chart(axes: Axes, labels: list[tuple[np.ndarray, np.ndarray]], weights: 
     _in_percent(axes, "False alarms", "Recall")
 
 
-@_chart
+@chart
 def precision_recall_chart(axes: Axes, labels: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray | None) -> None:
     for (truths, chances), colour in zip(labels, PALETTE):
         precision, recall, _ = precision_recall_curve(truths, chances, sample_weight=weights)
@@ -91,7 +91,7 @@ def _in_percent(axes: Axes, across: str, up: str) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-@_chart
+@chart
 def curve_chart(axes: Axes, counts: np.ndarray, scores: np.ndarray, interval: tuple[float, float], share: bool) -> None:
     axes.plot(counts, scores, "o-", color=BLUE, linewidth=2, markersize=5)
     axes.vlines(counts[-1], max(interval[0], scores.min() - 1), interval[1], color=BLUE, alpha=0.25, linewidth=8)
@@ -102,7 +102,7 @@ def curve_chart(axes: Axes, counts: np.ndarray, scores: np.ndarray, interval: tu
         axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-@_chart
+@chart
 def agreement_chart(axes: Axes, given: np.ndarray, predicted: np.ndarray) -> None:
     step = len(given) // _SHOWN_POINTS + 1
     axes.plot([given.min(), given.max()], [given.min(), given.max()], "--", color=GREY, linewidth=1)
@@ -111,7 +111,7 @@ def agreement_chart(axes: Axes, given: np.ndarray, predicted: np.ndarray) -> Non
     axes.set(xlabel="Predicted when left out", ylabel="Given")
 
 
-@_chart
+@chart
 def errors_chart(axes: Axes, errors: np.ndarray) -> None:
     reach = float(np.quantile(np.abs(errors), 0.99)) * 1.2 or 1.0
     axes.hist(errors.clip(-reach, reach), 31, range=(-reach, reach), color=BLUE, alpha=0.85, rwidth=0.9)

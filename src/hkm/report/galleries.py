@@ -28,7 +28,7 @@ def suspects(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:
             "given": label_text(model, audit.given[place]),
             "suggested": label_text(model, audit.suggested[place]),
             "likely": place < audit.likely,
-            **_views(previews[place], _SMALL_SIDE),
+            **views(previews[place], _SMALL_SIDE),
         }
         for place, row in enumerate(rows)
     ]
@@ -47,14 +47,14 @@ def mistakes(model: Any, X: Any, names: Sequence[str] | None, tested: Evaluation
             "given": label_text(model, tested.given[row]),
             "predicted": label_text(model, tested.predicted[row]),
             "chance": None if tested.confidence is None else tested.confidence[row],
-            **_views(preview, _LARGE_SIDE),
+            **views(preview, _LARGE_SIDE),
         }
         for row, preview in zip(rows, model.previews(X, rows) if len(rows) else [])
     ]
     return {"count": np.count_nonzero(tested.misses), "of": len(tested.misses), "shown": shown}
 
 
-def _views(preview: Preview | None, side: int) -> dict[str, Any]:
+def views(preview: Preview | None, side: int) -> dict[str, Any]:
     cells = preview.cells if isinstance(preview, Cells) else ()
     return {"picture": thumbnail(preview, side), "cells": [(name, _cell_text(cell)) for name, cell in cells]}
 

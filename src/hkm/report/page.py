@@ -5,21 +5,23 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from sklearn.utils.validation import check_is_fitted
 
 import hkm
+from hkm.auto.detection.estimator import HKMDetector
 from hkm.auto.kinds import kind_named
 from hkm.auto.trust.methods import Diagnosed
 from hkm.io.data import Data, item_names
 from hkm.report import charts
+from hkm.report.detector import tested_on, write_detector_page
 from hkm.report.evaluation import TestData, evaluation
-from hkm.report.figures import choice_title, column_importances, metric_texts, number_text
+from hkm.report.figures import column_importances, metric_texts
 from hkm.report.galleries import mistakes, suspects
+from hkm.report.html import write_html
 from hkm.report.pictures import templates
 from hkm.report.sections import label_sections, target_sections
 from hkm.report.stress import stress_section
-from hkm.runtime.atomic import check_writable, replacing
+from hkm.runtime.atomic import check_writable
 from hkm.runtime.errors import InputError, check_number
 
 
@@ -36,7 +38,7 @@ def write_report(
 
     Parameters
     ----------
-    model : HKMClassifier or HKMRegressor
+    model : HKMClassifier, HKMRegressor or HKMDetector
         A fitted model.
     path : str or path-like
         The file to write.
@@ -47,7 +49,8 @@ def write_report(
     test_score : float, optional
         An accuracy or R² on separate data, to show beside the estimate.
     test : tuple of (X, y), or a result of `hkm.read`, optional
-        Separate labelled data. Its figures are shown, and its worst mistakes pictured.
+        Separate labelled data. Its figures are shown, and its worst mistakes pictured. A detector's labels are 1 and
+        -1, or words, of which "good", "normal", "ok", "pass" and "healthy" are normal.
 
     Examples
     --------
@@ -60,23 +63,28 @@ def write_report(
     ...     "Estimated accuracy" in page.read_text("utf-8")
     True
     """
-    if not isinstance(model, Diagnosed):
-        raise InputError(f"A report is for an HKMClassifier or an HKMRegressor; got {model!r:.80}.")
+    if not isinstance(model, Diagnosed | HKMDetector):
+        raise InputError(f"A report is for an HKMClassifier, an HKMRegressor or an HKMDetector; got {model!r:.80}.")
     check_is_fitted(model, "model_")
     check_writable(path)
-    if names is not None and len(names) != len(model.training_):
-        raise InputError(f"names needs one for each of {len(model.training_):,} examples; got {len(names):,}.")
+    if names is not None and len(names) != model.n_examples_:
+        raise InputError(f"names needs one for each of {model.n_examples_:,} examples; got {len(names):,}.")
     if test_score is not None and check_number("test_score", test_score) > 1:
         raise InputError(f"test_score is an accuracy or an R², so at most 1; got {test_score!r}.")
-    tested = None
-    if test is not None:
-        if not isinstance(test, Data) and not (isinstance(test, tuple | list) and len(test) == 2):
-            raise InputError(f"test must be a pair (X, y) or a result of hkm.read; got {test!r:.80}.")
-        X_test, y_test = test
-        tested = TestData(
-            X_test, item_names(test) if isinstance(test, Data) else None, evaluation(model, X_test, y_test)
+    if test is not None and not isinstance(test, Data) and not (isinstance(test, tuple | list) and len(test) == 2):
+        raise InputError(f"test must be a pair (X, y) or a result of hkm.read; got {test!r:.80}.")
+    X_test, y_test = (None, None) if test is None else test
+    test_names = item_names(test) if isinstance(test, Data) else None
+    names = model.example_names_ if names is None else list(names)
+    if isinstance(model, HKMDetector):
+        if test_score is not None:
+            raise InputError("A detector has no accuracy or R² to show. Give its test data as test=(X, y).")
+        write_detector_page(
+            model, path, X, names, None if test is None else tested_on(model, X_test, y_test, test_names)
         )
-    write_page(model, path, X, model.example_names_ if names is None else list(names), test_score, tested)
+        return
+    tested = None if test is None else TestData(X_test, test_names, evaluation(model, X_test, y_test))
+    write_page(model, path, X, names, test_score, tested)
 
 
 def write_page(
@@ -91,20 +99,8 @@ def write_page(
     tested = None if test is None else {"metrics": metric_texts(test.evaluation.figures), **mistakes(model, *test)}
     if test is not None and test_score is None:
         test_score = test.evaluation.score
-    environment = Environment(
-        loader=PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["f"] = lambda value, form: "-" if value is None else format(value, form)
-    environment.filters["number_text"] = number_text
-    environment.filters["choice_title"] = choice_title
     contents = {**_contents(model, X, names), "stress": stress_section(model, X, test)}
-    page = environment.get_template("page.html").render(contents, test_score=test_score, test=tested)
-    with replacing(path) as draft:
-        draft.write_text(page, "utf-8", errors="replace")
+    write_html("page.html", {**contents, "test_score": test_score, "test": tested}, path)
 
 
 def _contents(model: Any, X: Any, names: Sequence[str] | None) -> dict[str, Any]:

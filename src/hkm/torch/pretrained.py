@@ -21,10 +21,13 @@ from hkm.runtime.resources import current
 from hkm.torch import hub, timm_models
 from hkm.torch.encoder import Encoder
 from hkm.torch.geometry import array
+from hkm.torch.middle import middle_maps
 from hkm.torch.plain import apply
 from hkm.torch.threads import torch_threads
 
 STAGES = 4
+
+Sides = tuple[int, ...]
 
 _CPU = torch.device("cpu")
 _loading = threading.Lock()  # while it builds a model, transformers changes PyTorch's defaults for all threads
@@ -45,7 +48,7 @@ class Pretrained:
         encoder.to(_CPU, torch.float32, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.side, self.mixing, self.offset = encoder.side, encoder.mixing, encoder.offset
         self._originals, self._lock = {_CPU: encoder}, threading.Lock()
-        self._idle: dict[tuple[torch.device, int], list[Encoder]] = defaultdict(list)
+        self._idle: dict[tuple[torch.device, int | Sides], list[Encoder]] = defaultdict(list)
         self._faults: dict[int, str | None] = {}
 
     def side_near(self, wanted: float) -> int:
@@ -90,6 +93,19 @@ class Pretrained:
             with torch.autocast(device.type, enabled=False):
                 return [array(summary(states[depth].float())) for depth in depths]
 
+    @property
+    def step(self) -> int:
+        """The sides that it takes are multiples of this."""
+        return self._originals[_CPU].step
+
+    def maps(self, batch: np.ndarray) -> list[np.ndarray]:
+        """For preprocessed images of any proportions, its middle states as (n, rows, columns, channels)."""
+        device = _device()
+        with self._encoder(device, batch.shape[1:3]) as encoder, torch.inference_mode(), torch_threads():
+            pixels = torch.from_numpy(np.require(batch, np.float32, ["C", "W"])).permute(0, 3, 1, 2).to(device)
+            with torch.autocast(device.type, enabled=False):
+                return [array(each) for each in middle_maps(encoder, pixels)]
+
     @staticmethod
     def gains_from_bfloat16() -> bool:
         """Whether it runs on a processor that multiplies bfloat16 itself. Others take several times as long."""
@@ -97,7 +113,7 @@ class Pretrained:
         return _device() == _CPU and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
     @contextmanager
-    def _encoder(self, device: torch.device, side: int) -> Iterator[Encoder]:
+    def _encoder(self, device: torch.device, side: int | Sides) -> Iterator[Encoder]:
         """A copy for the calling thread alone, which shares the weights and has only ever seen this side.
 
         Some models keep things on themselves as they run: the states so far, or windows cut down to the image.

@@ -113,7 +113,7 @@ class ImageDetector(ImageDetectorViews):
 
 def detect_images(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitted:
     images, effort = Images(X), EFFORTS[settings.effort]
-    intake, choices = fit_detector_intake(images, working_size(images, settings, CELL), settings)
+    intake, choices = fit_detector_intake(images, working_size(images, settings, CELL, _LEAST_SIDE), settings)
     inputs = intake(images, training=True)
     if settings.network is None:
         sample = inputs[draw_rows(len(inputs), _COLOUR_IMAGES, settings.seed)]
@@ -126,13 +126,13 @@ def detect_images(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitt
     return fit_scales(model, inputs, groups, [ScaleDesign(memory, BLUR)], settings, most=effort.examples)
 
 
-def working_size(images: Images, settings: Settings, step: int) -> tuple[int, int]:
+def working_size(images: Images, settings: Settings, step: int, least_side: int) -> tuple[int, int]:
     """Whole `step`s along each axis, in the images' usual proportions; a square if the symmetry turns them."""
     usual = np.median(images.sizes[:, :2], axis=0)
     side = sqrt(prod(usual))
     if settings.symmetry not in ("auto", None) and turns_axes(as_group(settings.symmetry), 2):
         usual = np.array([side, side])
-    wanted = np.clip(side, _LEAST_SIDE, EFFORTS[settings.effort].side)
+    wanted = np.clip(side, least_side, EFFORTS[settings.effort].side)
     height, width = (step * max(_LEAST_CELLS, round(length * wanted / side / step)) for length in usual)
     return height, width
 

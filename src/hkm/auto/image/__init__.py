@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hkm.auto.detection.images import detect_images
+from hkm.auto.detection.backbone import detect_any_images
 from hkm.auto.image.backbone import fit_backbone
 from hkm.auto.image.backbone_advice import with_advice
 from hkm.auto.image.drifts import DRIFTS
@@ -32,5 +32,5 @@ KIND = Kind(
     axes=IMAGE_AXES,
     drifts=DRIFTS,
     takes_backbone=True,
-    detect=detect_images,
+    detect=detect_any_images,
 )

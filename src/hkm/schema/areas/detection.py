@@ -37,6 +37,16 @@ AREA = Area(
             **_MODEL,
         ),
         Record(
+            "BackboneDetector",
+            "The fitted detector of images with a pretrained backbone, which sees them at the intake's size",
+            intake="The `ImageIntake`",
+            backbone="The `Backbone`, of whose states those after two and three quarters of its depth are used",
+            projections="A matrix for each of those. The products are resampled to the first one's grid, and added",
+            context="The cells a side over which each product is first averaged, with zeros beyond the edges",
+            **_GROUP,
+            **_MODEL,
+        ),
+        Record(
             "SeriesDetector",
             "The fitted detector of series",
             intake="The `SeriesIntake`",
