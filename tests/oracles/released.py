@@ -175,6 +175,19 @@ def later_models():
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
     heard = hkm.Network([hkm.layers.FilterBank(4, bands=2), Conv(2), Relu()], group="negate")
     yield "filter_bank", *on(rows, None, hkm.NetworkFeatures(heard, width=4, input_shape=(4, 1)))
+    detector = partial(hkm.HKMDetector, false_alarms=0.2, effort="low")
+    yield "table_detector", *on(spelled, None, detector())
+    yield "series_detector", *on(rng.normal(size=(9, 16)), None, detector(kind="series", symmetry="reverse"))
+    plates = rng.uniform(0, 1, (8, 8, 8))
+    yield "image_detector", *on(plates, None, detector(keep_examples=False))
+
+    def detector_on_backbone():
+        model = detector(backbone=str(FOLDER / "backbone"), keep_examples=False).fit(plates[:-4])
+        object.__setattr__(model.model_.backbone, "name", "/moved/backbone")  # so it is sought in the working directory
+        model.backbone, model.model_.choices["backbone"] = "backbone", "backbone"
+        return model
+
+    yield "backbone_detector", detector_on_backbone, plates[-4:]
     yield "infinite", *on(rows, np.sin(rows[:, 0]), hkm.InfiniteNetwork(hkm.Network([Dense(), Relu(), Dense()])))
 
 

@@ -6,7 +6,9 @@ from operator import itemgetter
 from typing import Any
 
 import hkm
+from hkm.cli.detect import detector_facts, detector_lines
 from hkm.cli.evaluate import headline
+from hkm.cli.inputs import is_detector
 from hkm.cli.options import Json, ModelPath
 from hkm.cli.recall import point_text
 from hkm.cli.terminal import print_facts, print_json, print_table, printable, say
@@ -25,7 +27,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
         return
     holds = {
         True: "yes, as they are or as features; share the file as you would the data",
-        False: "no; explain and --novelty need them" if facts["kind"] else "no",
+        False: "no; explain and --novelty need them" if facts["kind"] and not is_detector(estimator) else "no",
         None: "possibly; share the file as you would the data",
     }
     print_description(
@@ -67,6 +69,7 @@ def description(model: Any) -> dict[str, Any]:
         "warnings": model.cautions() if judged else [],
         "holds_examples": getattr(model, "holds_examples_", None),
         "network": None if network is None else str(network),
+        **(detector_facts(model) if is_detector(model) else {}),
     }
 
 
@@ -96,7 +99,7 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
             low, high = facts["validation_interval"]
             lines[f"Estimated {name}"] += f" (95% interval {low:{form}} to {high:{form}})"
             lines[f"Guessing the {guess}"] = f"{facts['baseline_score']:{form}}"
-    lines |= _left_out_lines(facts)
+    lines |= detector_lines(facts) if facts["task"] == "detection" else _left_out_lines(facts)
     print_facts({label: text for label, text in {**lines, **more}.items() if text is not None})
 
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hkm.cli.inputs import Reader, inputs_for, load_automatic, load_predictor, need_labels, reads_data
-from hkm.cli.options import DataPaths, Json, ModelPath, Recall
+from hkm.cli.detect import evaluate_detector, move_threshold, print_figures, refuse_options
+from hkm.cli.inputs import Reader, inputs_for, is_detector, load_automatic, load_predictor, need_labels, reads_data
+from hkm.cli.options import DataPaths, FalseAlarms, Json, ModelPath, Normal, Recall
 from hkm.cli.recall import move_operating_point
 from hkm.cli.stress import check_stress, print_stress, stress_facts, stressed
 from hkm.cli.terminal import print_facts, print_json, print_table
@@ -25,6 +26,8 @@ def evaluate(
     model: ModelPath,
     data: DataPaths,
     recall: Recall = None,
+    false_alarms: FalseAlarms = None,
+    normal: Normal = None,
     stress: Annotated[
         bool, Option("--stress", help="Also score images or series under ordinary drifts, such as blur or noise.")
     ] = False,
@@ -32,26 +35,26 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data: overall, per class, and what it confuses."""
     needs = "--recall" if recall else "--stress" if stress else None
-    estimator = load_automatic(model, needs) if needs else load_predictor(model)
+    estimator = load_automatic(model, needs, detectors=not recall) if needs else load_predictor(model)
     if stress:
         check_stress(estimator)
-    move_operating_point(estimator, recall)
-    labelled = read(data, like=estimator)
-    need_labels(labelled, data)
-    result = evaluated(estimator, labelled)
-    figures, drifted = result.figures, stressed(estimator, labelled.X, result.given) if stress else None
+    if is_detector(estimator):
+        move_threshold(estimator, false_alarms)
+        figures, X, given = evaluate_detector(read, estimator, data, normal or ())
+    else:
+        refuse_options({"--false-alarms": false_alarms, "--normal": normal}, "is for a detector, from hkm fit --detect")
+        move_operating_point(estimator, recall)
+        labelled = read(data, like=estimator)
+        need_labels(labelled, data)
+        result = evaluated(estimator, labelled)
+        figures, X, given = result.figures, labelled.X, result.given
+    drifted = stressed(estimator, X, given) if stress else None
     if as_json:
         print_json(figures if drifted is None else {**figures, "stress": stress_facts(drifted)})
         return
-    print_facts({"Examples": f"{figures['examples']:,}", **headline(figures)})
-    if "per_class" in figures:
-        _print_classes(figures)
-    elif "per_target" in figures:
-        print()
-        rows = [[name, *map(number_text, own.values())] for name, own in figures["per_target"].items()]
-        print_table([["Target", "RMSE", "MAE", "R2"], *rows])
+    (print_figures if is_detector(estimator) else _print_figures)(figures)
     if drifted is not None:
-        print_stress(drifted, ".1%" if "accuracy" in figures else ".3f")
+        print_stress(drifted, ".3f" if "r2" in figures else ".1%")
 
 
 def evaluated(model: Any, data: "Data") -> "Evaluation":
@@ -63,6 +66,16 @@ def evaluated(model: Any, data: "Data") -> "Evaluation":
 
 def headline(figures: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
     return {choice_title(prefix + title): text for title, text in metric_texts(figures).items()}
+
+
+def _print_figures(figures: dict[str, Any]) -> None:
+    print_facts({"Examples": f"{figures['examples']:,}", **headline(figures)})
+    if "per_class" in figures:
+        _print_classes(figures)
+    elif "per_target" in figures:
+        print()
+        rows = [[name, *map(number_text, own.values())] for name, own in figures["per_target"].items()]
+        print_table([["Target", "RMSE", "MAE", "R2"], *rows])
 
 
 def _print_classes(figures: dict[str, Any]) -> None:

@@ -9,9 +9,24 @@ from typer import Option
 
 import hkm
 from hkm.cli.describe import description, print_description
+from hkm.cli.detect import figure_lines, fit_detector, refuse_options
 from hkm.cli.evaluate import evaluated, headline
-from hkm.cli.inputs import Reader, check_output, load_automatic, need_labels, reads_data
-from hkm.cli.options import Backbone, Classify, DataPaths, Effort, Json, Kind, LeaveOutBy, Recall, Report, Seed, Tags
+from hkm.cli.inputs import Reader, check_output, is_detector, load_automatic, need_labels, reads_data
+from hkm.cli.options import (
+    Backbone,
+    Classify,
+    DataPaths,
+    Effort,
+    FalseAlarms,
+    Json,
+    Kind,
+    LeaveOutBy,
+    Normal,
+    Recall,
+    Report,
+    Seed,
+    Tags,
+)
 from hkm.cli.recall import wanted_recall
 from hkm.cli.terminal import print_json
 from hkm.cli.training import fitted, read_labelled
@@ -44,6 +59,12 @@ def fit(
         str | None, Option(metavar="COLUMN", help="A column of dates or times: judge the model on later examples only.")
     ] = None,
     recall: Recall = None,
+    detect: Annotated[bool, Option("--detect", help="Learn from good examples alone, and flag anything else.")] = False,
+    false_alarms: FalseAlarms = None,
+    normal: Normal = None,
+    known_bad: Annotated[
+        list[Path] | None, Option(metavar="DATA", help="Detectors: bad examples, which only judge the detector.")
+    ] = None,
     report: Report = None,
     keep_examples: Annotated[
         bool, Option("--examples/--no-examples", help="Keep the examples' features, which explain and --novelty need.")
@@ -54,20 +75,18 @@ def fit(
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
-    """Fit a model to labelled images, series or rows, and save it."""
+    """Fit a model to labelled images, series or rows, or a detector to good ones, and save it."""
     from hkm.cli.order import read_order
     from hkm.io.data import item_names
     from hkm.report.evaluation import TestData
 
-    check_output(output, [*data, *(test or ())], "a model file")
+    check_output(output, [*data, *(test or ()), *(known_bad or ())], "a model file")
     if report is not None:
         if report.resolve() == output.resolve():
             raise InputError(f"The model and the report cannot both be {output}. Give --report another name.")
-        check_output(report, [*data, *(test or ()), *filter(None, [like])], "HTML")
+        check_output(report, [*data, *(test or ()), *(known_bad or ()), *filter(None, [like])], "HTML")
     check_choice("--effort", effort, ("low", "medium", "high"))
     check_choice("--gain", gain, ("auto", "ignore", "keep"))
-    earlier = None if like is None else load_automatic(like, "--like")
-    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
     parameters: dict[str, Any] = {
         "symmetry": symmetry,
         "gain": gain,
@@ -75,6 +94,28 @@ def fit(
         "backbone": backbone,
         "keep_examples": keep_examples,
     }
+    if detect:
+        supervised = {"--balance": balance, "--like": like, "--ordered-by": ordered_by, "--recall": recall}
+        supervised |= {"--regress": classify is False, "--tags": tags}
+        refuse_options(supervised, "does not go with --detect, which learns from good examples alone")
+        model, seconds, figures = fit_detector(
+            read,
+            data,
+            output,
+            {**parameters, "random_state": seed},
+            kind=kind,
+            false_alarms=false_alarms,
+            normal=normal or (),
+            known_bad=known_bad or (),
+            test=test or (),
+            leave_out_by=leave_out_by,
+            report=report,
+        )
+        _print_fit(model, seconds, figures, output, report, as_json)
+        return
+    refuse_options({"--false-alarms": false_alarms, "--normal": normal, "--known-bad": known_bad}, "goes with --detect")
+    earlier = None if like is None else load_automatic(like, "--like")
+    train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
     parameters |= _class_parameters(train, balance, recall)
     order = None if ordered_by is None else read_order(read, data, train, ordered_by)
     held_out = None
@@ -95,12 +136,17 @@ def fit(
         from hkm.report.page import write_page
 
         write_page(model, report, train.X, item_names(train), None, tested)
-    figures = None if tested is None else tested.evaluation.figures
+    _print_fit(model, seconds, None if tested is None else tested.evaluation.figures, output, report, as_json)
+
+
+def _print_fit(
+    model: Any, seconds: float, figures: dict[str, Any] | None, output: Path, report: Path | None, as_json: bool
+) -> None:
     facts = description(model)
     if as_json:
         print_json({**facts, "file": output, "seconds": seconds, **({"test": figures} if figures else {})})
     else:
-        scores = {} if figures is None else headline(figures, "Test ")
+        scores = {} if figures is None else (figure_lines if is_detector(model) else headline)(figures, "Test ")
         print_description(facts, {**scores, "Time": f"{seconds:.1f} s", "Saved": output, "Report": report})
 
 

@@ -20,14 +20,15 @@ from hkm.runtime.errors import InputError, suggest
 _FORMS = r"Give a column, the word subfolder, or a regular expression for the file names, such as '(slide\d+)_'."
 
 
-def read_grouped(read: Reader, paths: Sequence[Path], by: str, **how: Any) -> Data:
+def read_grouped(read: Reader, paths: Sequence[Path], by: str, *, needs_labels: bool = True, **how: Any) -> Data:
     """The labelled data, with `groups` as `by` says."""
     whole = {"kind": "table", "labels": False, "window": None, "hop": None, "quiet": True}
     tabular = paths[0].is_file() and paths[0].suffix.lower() in TABLE_SUFFIXES
     columns = list(read(paths[:1], **whole).reading.table.kinds) if tabular else []  # type: ignore[union-attr]
     (place,) = match_names([by], columns)
     data = read(paths, **how, text=[] if place is None else [columns[place]])
-    need_labels(data, paths)
+    if needs_labels:
+        need_labels(data, paths)
     recordings = {path.as_posix(): path for path in paths}
     if place is not None and columns[place] in data.reading.targets:
         raise InputError(
@@ -44,13 +45,13 @@ def read_grouped(read: Reader, paths: Sequence[Path], by: str, **how: Any) -> Da
         has = f"{paths[0]} has no column {by!r}.{suggest(by, columns) or f' Its columns are {listed(columns)}.'}"
         raise InputError(has if columns else f"--leave-out-by needs columns or file names, and {paths[0]} has neither.")
     elif name_key(by) in ("subfolder", "subfolders", "folder"):
-        keys = _subfolders(data.names, paths)
+        keys = _subfolders(data.names, paths, class_folders=data.y is not None)
     else:
         keys = _matches(data.names, by, suggest(by, columns))
-    return replace(data, groups=_numbered(keys, data, by))
+    return replace(data, groups=_numbered(keys, data if needs_labels else replace(data, y=None), by))
 
 
-def _subfolders(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
+def _subfolders(names: Sequence[str], paths: Sequence[Path], *, class_folders: bool) -> list[str]:
     """The folder just beneath the class's, or for a list of files each one's own. A file in none stands alone."""
     keys = []
     for name in names:
@@ -60,7 +61,7 @@ def _subfolders(names: Sequence[str], paths: Sequence[Path]) -> list[str]:
             .replace("\\", "/")
             .split("/")
         )
-        folders = parts[1:-1][:1] if paths[0].is_dir() else parts[:-1]
+        folders = parts[class_folders:-1][:1] if paths[0].is_dir() else parts[:-1]
         keys.append("/".join(folders) or name)
     if keys == list(names):
         raise InputError(f"--leave-out-by subfolder needs files such as CLASS/GROUP/FILE, but one is {names[0]}.")
@@ -90,7 +91,7 @@ def _numbered(keys: list[str], data: Data, by: str) -> np.ndarray:
     if not codes.any():
         raise InputError(f"--leave-out-by {by} puts every example in the one group {keys[0]!r}. {_FORMS}")
     say(f"Leaving out {codes.max() + 1:,} groups in turn: {listed(list(dict(zip(codes, keys)).values()), most=4)}.")
-    if data.reading.classify and data.reading.tags is None:
+    if data.y is not None and data.reading.classify and data.reading.tags is None:
         spread = pd.Series(codes).groupby(data.y).nunique()
         if alone := spread.index[spread == 1].tolist():
             message = f"All of class {listed(alone)} lies in one group, so the estimate counts it as never recognised."

@@ -138,8 +138,17 @@ def load_predictor(path: Path) -> Any:
     return model
 
 
-def load_automatic(path: Path, needed_by: str) -> Any:
+def is_detector(model: Any) -> bool:
+    return hasattr(model, "false_alarms_")
+
+
+def load_automatic(path: Path, needed_by: str, *, detectors: bool = False) -> Any:
     model = load_predictor(path)
+    if is_detector(model) and not detectors:
+        raise InputError(
+            f"{needed_by} needs a classifier or a regressor, but {path} is a detector, which has predict, evaluate and "
+            "locate."
+        )
     if not hasattr(model, "kind_"):
         raise InputError(f"{needed_by} needs a model from hkm fit, but {path} holds a {type(model).__name__}.")
     return model
@@ -155,7 +164,7 @@ def need_labels(data: "Data", paths: Sequence[Path]) -> None:
         raise InputError(f"Name the column of {paths[0]} to predict with --target. Its columns are {columns}.")
     raise InputError(
         f"{paths[0]} has no labels. Give a folder with a subfolder per class, a CSV of file names and labels, "
-        "an .npz with X and y, or X.npy followed by y.npy."
+        "an .npz with X and y, or X.npy followed by y.npy. To learn from good examples alone, use hkm fit --detect."
     )
 
 

@@ -38,7 +38,7 @@ def locate(
     from hkm.cli.labels import output_named
     from hkm.io.writing import write_csv
 
-    estimator = load_automatic(model, "hkm locate")
+    estimator = load_automatic(model, "hkm locate", detectors=True)
     _check_folder(output, data)
     items = read(data, like=estimator, labels=False)
     labels = estimator.map_labels

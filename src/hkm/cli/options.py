@@ -62,3 +62,10 @@ Tags = Annotated[
     bool, Option("--tags", help="Any number of tags for each example: a --target for each, or cells such as rust;dent.")
 ]
 Label = Annotated[str | None, Option(metavar="CLASS", help="The class, tag or target to ask about.")]
+FalseAlarms = Annotated[
+    float | None, Option(metavar="SHARE", help="Detectors: the share of good examples to flag. [default: 0.05]")
+]
+Normal = Annotated[
+    list[str] | None,
+    Option(metavar="CLASS", help="Detectors: a label that means good, or 'all'. [default: good, normal, ok...]"),
+]

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from hkm.cli.inputs import Reader, check_output, in_batches, load_automatic, load_predictor, reads_data
-from hkm.cli.options import CsvOutput, DataPaths, ModelPath, Recall
+from hkm.cli.detect import detector_columns, move_threshold, refuse_options
+from hkm.cli.inputs import Reader, check_output, in_batches, is_detector, load_automatic, load_predictor, reads_data
+from hkm.cli.options import CsvOutput, DataPaths, FalseAlarms, ModelPath, Recall
 from hkm.cli.recall import move_operating_point
 from hkm.runtime.errors import InputError
 
@@ -29,6 +30,7 @@ def predict(
     per_class: Annotated[bool, Option("--per-class", help="Reach that coverage within every class.")] = False,
     novelty: Annotated[bool, Option("--novelty", help="Add how unlike the training data each is, 0 to 100.")] = False,
     recall: Recall = None,
+    false_alarms: FalseAlarms = None,
 ) -> None:
     """Write a CSV with a prediction for each file, row or window."""
     from hkm.auto.trust.conformal import check_coverage
@@ -39,6 +41,11 @@ def predict(
     options = {"--novelty": novelty, "--coverage": coverage is not None, "--recall": recall}
     needs = next((option for option, given in options.items() if given), None)
     estimator = load_predictor(model) if needs is None else load_automatic(model, needs)
+    if is_detector(estimator):
+        refuse_options({"--proba": proba}, f"is for a classifier, but {model} is a detector, which gives a score")
+        move_threshold(estimator, false_alarms)
+    else:
+        refuse_options({"--false-alarms": false_alarms}, "is for a detector, from hkm fit --detect")
     if coverage is not None:
         check_coverage(coverage, "--coverage")
     if per_class and (coverage is None or not hasattr(estimator, "classes_")):
@@ -49,6 +56,8 @@ def predict(
     items = read(data, like=estimator, labels=False)
 
     def answers(X: Any) -> Columns:
+        if is_detector(estimator):
+            return detector_columns(estimator, X)
         unlike = [("novelty", estimator.novelty(X).round(2).tolist())] if novelty else []
         if hasattr(estimator, "classes_"):
             return [*_classes(estimator, X, proba, coverage, per_class), *unlike]
@@ -72,6 +81,8 @@ def identities(data: "Data") -> Columns:
 
 def prediction_texts(model: Any, X: Any) -> list[Any]:
     """A cell for each input that says what is predicted."""
+    if is_detector(model):
+        return detector_columns(model, X)[0][1]
     if hasattr(model, "classes_"):
         return _classes(model, X, False, None, False)[0][1]
     return [";".join(f"{number:.6g}" for number in row) for row in model.predict(X).reshape(len(X), -1)]

@@ -186,5 +186,6 @@ def _check_classes(folder: Path, items: list[Found], request: Request) -> None:
         raise InputError(f"The class folder {folder} is empty, or holds nothing that hkm reads. Fill or remove it.")
     if len(tops) == 1 and not request.fitted and len(subfolders(tops[0])) > 1:
         raise InputError(
-            f"{folder} holds the single class {tops[0].name!r}. If the classes are inside it, give {tops[0]}."
+            f"{folder} holds the single class {tops[0].name!r}. If the classes are inside it, give {tops[0]}. If "
+            "all are good, give that to hkm fit --detect."
         )

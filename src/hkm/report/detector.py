@@ -33,7 +33,7 @@ class Tested(NamedTuple):
 
     X: Any
     names: Sequence[str] | None
-    labels: np.ndarray
+    labels: Any
     normal: np.ndarray
     scores: np.ndarray
 

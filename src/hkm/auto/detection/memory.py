@@ -10,9 +10,10 @@ lost. With no axes, z = u.
 With one neighbour, a cell's distance is that from x to the nearest entry. With k neighbours, the entries e_j, at the
 distances d_j, are weighed by a Parzen window whose width h² is the mean of the k least d_j²:
 
-    w_j ~ exp(-sharpness d_j² / h²),    distance² = (1 - scatter) |x - sum_j w_j e_j|² + scatter sum_j w_j d_j².
+    w_j ~ exp(-sharpness d_j² / h²),   distance² = (1 - scatter) |x - sum_j w_j e_j|² + scatter sum_j w_j d_j².
 
-The first term is the step of mean shift, which is small between neighbours and large beside them.
+The first term is the step of mean shift, which is small between neighbours and large beside them. The nearest entry
+weighs no more than the second, so that one stray example does not make its like normal.
 """
 
 from dataclasses import dataclass, replace
@@ -83,7 +84,7 @@ class Memory:
         squares = np.maximum(_squares(points)[:, None] + _with_ones(points) @ panel, 0)
         count = min(self.neighbours, len(self.entries))
         least = np.partition(squares, count - 1, axis=1)[:, :count]
-        exponents = squares - least.min(axis=1, keepdims=True)
+        exponents = np.maximum(squares - np.sort(least, axis=1)[:, [min(1, count - 1)]], 0)
         exponents *= -self.sharpness / (least.mean(axis=1, keepdims=True) + _TINY)
         weights = np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
         totals = weights.sum(axis=1)
@@ -146,6 +147,7 @@ def _metric(features: np.ndarray, design: MemoryDesign) -> Memory:
     gains = np.ones(len(kept) + 1)
     if design.ridge is not None:
         gains = 1 / np.sqrt(np.append(kept, rest / _REST_AXES) + design.ridge)
+    gains[-1] *= len(kept) < len(variances)  # otherwise only rounding is left out
     gains /= np.sqrt(max(kept @ gains[:-1] ** 2, 1))
     return replace(empty, scale=scale, axes=np.ascontiguousarray(axes, np.float32), gains=gains.astype(np.float32))
 

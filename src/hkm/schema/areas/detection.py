@@ -79,7 +79,7 @@ AREA = Area(
             reach="The factor of the cell's centre, from 0 to 1 along each axis, which gives the last coordinates",
             entries="The entries' coordinates",
             neighbours="With 1, the distance is that to the nearest entry. Otherwise so many set a window's width h",
-            sharpness="An entry at the distance d weighs exp(-sharpness d² / h²), with h² their mean d²",
+            sharpness="An entry weighs exp(-sharpness d² / h²), the nearest as the second. h² is their mean d²",
             scatter="The share of the weighted mean d² in the squared distance. The rest is that to the weighted mean",
         ),
     ),
