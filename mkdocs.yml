@@ -9,6 +9,7 @@ nav:
       - Images: images.md
       - Series: series.md
       - Tables: tables.md
+      - Good examples only: detection.md
       - How far to trust a model: trust.md
       - Decisions: decisions.md
       - Gain and drift: drift.md
