@@ -23,6 +23,7 @@ _HOMES = {
         "ParzenClassifier",
         "ParzenDensity",
     ),
+    "hkm.exporting.writing": ("export",),
     "hkm.features": ("ZCA", "NetworkFeatures"),
     "hkm.store.model_file": ("load", "save"),
     "hkm.io.reading": ("read",),

@@ -255,4 +255,4 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         return replace(task, targets=(task.targets - self.target_mean_) / self.target_scale_)
 
     def _scores(self, X: Any) -> np.ndarray:
-        return self._numbers(self._model_scores(X))
+        return self.numbers_of(self._model_scores(X))

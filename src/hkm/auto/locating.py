@@ -14,6 +14,10 @@ class Locating:
         """`X` as `model_` takes it, having checked that there is one."""
         raise NotImplementedError
 
+    def batch_of(self, X: Any) -> Any:
+        """A user's inputs as `model_` takes them, with their channels last."""
+        return self._inputs(X)
+
     def locate(self, X: Any) -> list[EvidenceMap]:
         """Where in each image or series the evidence for each class, tag or target lies.
 

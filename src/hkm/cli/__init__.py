@@ -15,6 +15,7 @@ from hkm.cli.density import density
 from hkm.cli.describe import info
 from hkm.cli.evaluate import evaluate
 from hkm.cli.explain import explain
+from hkm.cli.export import export
 from hkm.cli.features import features
 from hkm.cli.fit import fit
 from hkm.cli.gram import gram
@@ -70,7 +71,7 @@ def _top(version: bool = typer.Option(False, "--version", callback=_print_versio
     """Accurate, invariant models of images, signals and tables, in seconds and with no tuning."""
 
 
-for _command in (demo, fit, predict, evaluate, info, audit, explain, locate, features, gram, density):
+for _command in (demo, fit, predict, evaluate, info, audit, explain, locate, features, export, gram, density):
     # Left to itself, the list of commands cuts a sentence off at the end of the line.
     app.command(short_help=(_command.__doc__ or "").partition(". ")[0].rstrip(".") + ".")(_command)
 

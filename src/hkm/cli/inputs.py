@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Reader = Callable[..., "Data"]
 
 _BATCH_ROWS = {"image": 4096, "series": 4096, "table": 65_536}
-_FORMS = {"CSV": (".csv",), "HTML": (".html", ".htm"), "a model file": (".hkm",)}
+_FORMS = {"CSV": (".csv",), "HTML": (".html", ".htm"), "a model file": (".hkm",), "ONNX": (".onnx",)}
 _OTHER_FORMS = (
     ".tsv",
     ".xlsx",

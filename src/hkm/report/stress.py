@@ -7,8 +7,6 @@ from sklearn.metrics import r2_score
 
 from hkm.auto.kinds import kind_named
 from hkm.auto.trust.stress import Stress, drifts_of, held_out_stress, stress
-from hkm.data.batches import as_batch
-from hkm.data.channels import channels_last
 from hkm.report.evaluation import TestData
 from hkm.runtime.sampling import draw_rows
 
@@ -29,7 +27,7 @@ def stress_on(model: Any, X: Any, given: np.ndarray, most: int) -> Stress:
             return float(r2_score(truth, predicted))
         return float((predicted == truth).all(axis=1).mean())
 
-    return stress(drifts, _channels_last(model, X), rows, predict, score)
+    return stress(drifts, model.batch_of(X), rows, predict, score)
 
 
 def stress_section(model: Any, X: Any, test: TestData | None) -> Stress | None:
@@ -41,9 +39,4 @@ def stress_section(model: Any, X: Any, test: TestData | None) -> Stress | None:
         return stress_on(model, test.X, test.evaluation.given, _IN_REPORT)
     if X is None:
         return None
-    return held_out_stress(kind, model.model_, model.training_, _channels_last(model, X), _IN_REPORT)
-
-
-def _channels_last(model: Any, X: Any) -> Any:
-    axes, X = kind_named(model.kind_).axes, as_batch(X)
-    return channels_last(X, axes) if model.channels_first and axes is not None else X
+    return held_out_stress(kind, model.model_, model.training_, model.batch_of(X), _IN_REPORT)

@@ -243,9 +243,13 @@ def resize(batch: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 @lru_cache(64)
 def _resampling(length: int, out: int) -> np.ndarray:
-    """Catmull-Rom weights, widened when shrinking so that they also smooth."""
-    apart = np.abs((2 * np.arange(length) + 1) * out - (2 * np.arange(out)[:, None] + 1) * length)
-    x = (apart / (2 * max(length, out))).astype(np.float32)
+    return resampling_weights(np.arange(length), length, np.arange(out), out)
+
+
+def resampling_weights(old: np.ndarray, length: int, new: np.ndarray, out: int) -> np.ndarray:
+    """Catmull-Rom weights from the `old` cells of `length` to the `new` ones of `out`; wider when shrinking."""
+    apart = np.abs((2 * old + 1) * out - (2 * new[:, None] + 1) * length)
+    x = (apart / (2 * np.maximum(length, out))).astype(np.float32)
     weights = np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
     return weights / weights.sum(axis=1, keepdims=True)
 

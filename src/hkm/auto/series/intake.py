@@ -19,7 +19,7 @@ LEAST_LENGTH = 3
 
 _LARGEST = 1e9  # deviations; samples are clipped there, so that no sum overflows float32
 _MIXING_ROWS = 2000  # samples from which the principal components are found
-_ROUNDING = 1e-13  # of a level: a deviation below it is only the rounding of float64
+ROUNDING = 1e-13  # of a level: a deviation below it is only the rounding of float64
 _CHECKED_SERIES = 64  # of a batch, evenly spaced, are compared with the training range
 
 Batch = np.ndarray | list[np.ndarray]
@@ -105,7 +105,7 @@ class SeriesIntake:
         if self.offset is None:
             block -= block.mean(axis=1, keepdims=True)
         sizes = np.sqrt(np.mean(block**2, axis=1, keepdims=True))
-        block /= np.where(sizes > _ROUNDING, sizes, np.inf)
+        block /= np.where(sizes > ROUNDING, sizes, np.inf)
         if self.offset is not None:
             block *= np.hypot(self.offset / self.scale, 1)
             block -= self.offset / self.scale
@@ -181,7 +181,7 @@ def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
     offset = _medians(levels, ~np.isnan(levels))
     within = _medians(deviations, deviations > 0)
     between = _means(np.abs(levels - offset))
-    scale = np.where(within > 0, within, np.where(between > _ROUNDING * np.abs(offset), between, 1.0))
+    scale = np.where(within > 0, within, np.where(between > ROUNDING * np.abs(offset), between, 1.0))
     if np.all(np.abs(_means(levels)) < (within + between) / 2):  # near enough, and it keeps negation a symmetry
         offset = np.zeros_like(offset)
     length = max(LEAST_LENGTH, int(np.median(lengths)))
@@ -194,7 +194,7 @@ def fit_intake(series: Series, rows: np.ndarray) -> tuple[SeriesIntake, float]:
 def _measured(series: Series, rows: np.ndarray, *, clip: bool = True) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`_measures` of the series at `rows`, with a deviation of 0 where a channel is constant."""
     levels, deviations, lengths = map(np.concatenate, zip(*map(_measures, series.blocks(rows, clip=clip))))
-    return levels, np.where(deviations > _ROUNDING * np.abs(levels), deviations, 0), lengths
+    return levels, np.where(deviations > ROUNDING * np.abs(levels), deviations, 0), lengths
 
 
 def _measures(block: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -37,7 +37,7 @@ _TIME_NAME = re.compile(r"(.* )?(t|x|time|step|second|minute|hour|day|week|month
 class NumberColumn:
     """Each part x of the column becomes arcsinh((x - center) / spread) / size, which tames long tails.
 
-    A number has one part, and a list of `length` numbers has that many. A date has those of `_date_parts`. Only the
+    A number has one part, and a list of `length` numbers has that many. A date has those of `date_parts`. Only the
     `parts` that varied are used. A gap counts as the centre, and if training had `gaps`, one more number marks it.
     """
 
@@ -62,7 +62,7 @@ class NumberColumn:
         """Fill `out`, and say how the cells are unlike the training ones if their chance is below `level`."""
         values = _parts(cells, name, self.date, self.length, self.spelling or Spelling())
         gaps = np.isnan(values[:, 0])
-        out[:, : len(self.parts)] = _tamed(values[:, self.parts], self.centers, self.spreads, self.clip) / self.sizes
+        out[:, : len(self.parts)] = tamed(values[:, self.parts], self.centers, self.spreads, self.clip) / self.sizes
         if self.gaps:
             out[:, -1] = self.mark * gaps
         if len(cells) == 1:
@@ -96,13 +96,17 @@ class LabelColumn:
     def encode(self, cells: pd.Series, name: str, out: np.ndarray, level: float) -> str | None:
         """Fill `out`, and say how the cells are unlike the training ones if their chance is below `level`."""
         codes, known = labels(cells, tidied=self.tidied)
-        exact = {label: place for place, label in enumerate(self.levels)}
-        loose = {_loosely(label): place for label, place in reversed(exact.items())}
-        places = np.array([exact.get(label, loose.get(_loosely(label), -1)) for label in known])[codes]
+        places = self.places(codes, known)
         out[np.flatnonzero(places >= 0), places[places >= 0]] = self.mark
         usual, gaps = self.usual or drift.assumed_labels(self.levels), codes == known.index("")
         example = known[codes[np.argmin(gaps)]]
         return drift.emptied(gaps, usual, level) or drift.relabelled(places[~gaps] < 0, example, usual, level)
+
+    def places(self, codes: np.ndarray, known: list[str]) -> np.ndarray:
+        """Each row's place among the levels, or -1, given its code among the `known` labels."""
+        exact = {label: place for place, label in enumerate(self.levels)}
+        loose = {_loosely(label): place for label, place in reversed(exact.items())}
+        return np.array([exact.get(label, loose.get(_loosely(label), -1)) for label in known])[codes]
 
 
 @stored
@@ -238,9 +242,9 @@ def _scaling(values: np.ndarray) -> tuple[float, float, float] | None:
     low, center, high = np.quantile(shrunk, [0.1, 0.5, 0.9])
     spread = (high - low) / 2 or np.median(np.abs(shrunk[shrunk != center] - center))
     center, spread = center / shrink, min(spread, _LARGEST * shrink) / shrink
-    tamed = _tamed(values, center, spread)
+    seen = tamed(values, center, spread)
     # A value that seldom differs from the rest would be blown up if only the deviation counted.
-    size = max(tamed.std(), np.median(np.abs(tamed[tamed != 0])) / 2)
+    size = max(seen.std(), np.median(np.abs(seen[seen != 0])) / 2)
     return float(center), float(spread), float(size)
 
 
@@ -249,7 +253,7 @@ def _shrink(magnitudes: ArrayLike) -> np.ndarray:
     return np.where(np.asarray(magnitudes) > 1, 1 / 8, 1.0)
 
 
-def _tamed(values: np.ndarray, centers: ArrayLike, spreads: ArrayLike, clip: float = _FARTHEST) -> np.ndarray:
+def tamed(values: np.ndarray, centers: ArrayLike, spreads: ArrayLike, clip: float = _FARTHEST) -> np.ndarray:
     shrink = _shrink(spreads)
     with np.errstate(over="ignore"):
         scaled = np.clip((values * shrink - centers * shrink) / (spreads * shrink), -clip, clip)
@@ -259,10 +263,10 @@ def _tamed(values: np.ndarray, centers: ArrayLike, spreads: ArrayLike, clip: flo
 def _parts(cells: pd.Series, name: str, date: bool, length: int | None, spelling: Spelling) -> np.ndarray:
     if length is not None:
         return lists(cells, name, length)
-    return _date_parts(days(cells, name, spelling)) if date else numbers(cells, name, spelling)[:, None]
+    return date_parts(days(cells, name, spelling)) if date else numbers(cells, name, spelling)[:, None]
 
 
-def _date_parts(day: np.ndarray) -> np.ndarray:
+def date_parts(day: np.ndarray) -> np.ndarray:
     """The moment, the day of the week from Monday, and the season and the time of day as points on circles."""
     season, hour = 2 * np.pi * np.floor(day) / _YEAR, 2 * np.pi * np.round(day % 1, 6)
     return np.column_stack([day, (np.floor(day) + 3) % 7, np.cos(season), np.sin(season), np.cos(hour), np.sin(hour)])

@@ -79,7 +79,7 @@ class DiagnosedLabels(Diagnosed):
             return scores
         # The odds at which the second class takes over are its threshold over the first's, or 1 less the other.
         ends = np.ones(2) if thresholds is None else np.where(np.isnan(thresholds), 1 - thresholds[::-1], thresholds)
-        leads = scores - self._calibration.scores(np.log(np.maximum(ends, 1e-300)))
+        leads = scores - self.calibration.scores(np.log(np.maximum(ends, 1e-300)))
         return leads[:, 1] - leads[:, 0]
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
@@ -209,13 +209,13 @@ class DiagnosedLabels(Diagnosed):
         return self.classes_.tolist()
 
     def _chances(self, scores: np.ndarray) -> np.ndarray:
-        return self._task_type.link(self._calibration.logits(scores))
+        return self._task_type.link(self.calibration.logits(scores))
 
     @property
     def _boundaries(self) -> np.ndarray:
         """The score from which each tag is predicted."""
         thresholds = np.full(len(self.classes_), 0.5) if self.thresholds_ is None else self.thresholds_
-        return self._calibration.scores(special.logit(np.nan_to_num(thresholds, nan=0.5)))
+        return self.calibration.scores(special.logit(np.nan_to_num(thresholds, nan=0.5)))
 
     @property
     def _usual_score(self) -> float:
@@ -230,7 +230,7 @@ class DiagnosedLabels(Diagnosed):
         return {label: share for label, share in zip(self.classes_.tolist(), shares) if not np.isnan(share)}
 
     @property
-    def _calibration(self) -> Calibration:
+    def calibration(self) -> Calibration:
         return Calibration(self.temperature_, self.offsets_)
 
     @property

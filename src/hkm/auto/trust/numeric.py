@@ -63,8 +63,8 @@ class DiagnosedNumbers(Diagnosed):
     @property
     def validation_metrics_(self) -> dict[str, Any]:
         judged = self.training_.judged
-        task = Regression(self._numbers(judged.targets), judged.weights)
-        return task.metrics(self._numbers(self.training_.left_out.scores))
+        task = Regression(self.numbers_of(judged.targets), judged.weights)
+        return task.metrics(self.numbers_of(self.training_.left_out.scores))
 
     @property
     def output_count(self) -> int:
@@ -82,9 +82,9 @@ class DiagnosedNumbers(Diagnosed):
         return [useless] * (self.validation_interval_[0] <= 0) + super().cautions()
 
     def labels_of(self, answers: np.ndarray) -> np.ndarray:
-        return self._numbers(answers).reshape(-1, *self.target_shape_)
+        return self.numbers_of(answers).reshape(-1, *self.target_shape_)
 
-    def _numbers(self, scores: np.ndarray) -> np.ndarray:
+    def numbers_of(self, scores: np.ndarray) -> np.ndarray:
         numbers = scores * self.target_scale_ + self.target_mean_
         return numbers if self.target_bounds_ is None else np.clip(numbers, *self.target_bounds_)
 
@@ -99,4 +99,6 @@ class DiagnosedNumbers(Diagnosed):
 
     def _outputs(self, output: int) -> Outputs:
         output = check_count("output", output, least=0, most=self.output_count - 1)
-        return NumberOutputs(output, float(self.target_mean_[output]), float(self.target_scale_[output]), self._numbers)
+        return NumberOutputs(
+            output, float(self.target_mean_[output]), float(self.target_scale_[output]), self.numbers_of
+        )

@@ -1,0 +1,35 @@
+"""Holding an exported graph to hkm's own answers, before it is written."""
+
+import copy
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from hkm.exporting.outputs import Output, answers
+from hkm.exporting.ports import Example
+from hkm.runtime.errors import InputError
+from hkm.runtime.resources import current
+
+
+def largest_difference(
+    file: bytes, estimator: Any, outputs: Mapping[str, Output], examples: Iterable[Example]
+) -> float:
+    """Between ONNX Runtime's outputs and hkm's, each in its unit. NaN in either counts as infinite."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = current().threads, 3
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    (estimator := copy.copy(estimator)).channels_first = False
+    differences = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # generated inputs may be unlike the training data
+        for X, feeds in examples:
+            expected = answers(estimator, X)
+            for name, found in zip(expected, session.run(list(expected), feeds)):
+                alike = found.shape == expected[name].shape
+                differences.append(np.max(np.abs(found - expected[name]) / outputs[name].unit) if alike else np.inf)
+    if not differences:
+        raise InputError("None of the given inputs has the bands of the training images, so none can check the export.")
+    return float(np.nan_to_num(np.max(differences), nan=np.inf, posinf=np.inf))

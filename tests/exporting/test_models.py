@@ -1,0 +1,111 @@
+"""Whole files in ONNX Runtime, fed as their users would, against hkm's own answers."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from oracles.commands import refusal, run
+from oracles.toys import bursts, marked_images
+
+import hkm
+
+onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+
+RELEASED = Path(__file__).parents[1] / "io" / "format1"
+
+
+@pytest.fixture
+def export(tmp_path):
+    def opened(model):
+        hkm.export(model, path := tmp_path / "model.onnx")
+        onnx.checker.check_model(path)
+        assert {each.domain for each in onnx.load(path).opset_import} == {""}
+        session = onnxruntime.InferenceSession(path)
+        names = [each.name for each in session.get_outputs()]
+        metadata = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+        return (lambda **feeds: dict(zip(names, session.run(None, feeds)))), metadata
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield opened
+
+
+@pytest.mark.parametrize("gain", ["ignore", "keep"])
+def test_images_of_any_size(export, gain):
+    X, y = marked_images(30)
+    names = np.array(["猫", "dog", "eel"])
+    model = hkm.HKMClassifier(effort="low", gain=gain, symmetry="flips", recall={"eel": 0.99}).fit(X, names[y])
+    answer, metadata = export(model)
+    assert metadata["classes"] == model.classes_.tolist()
+    new = marked_images(6, seed=1)[0][..., None]
+    for images in (new, new.repeat(3, axis=1).repeat(2, axis=2), new[:, :9, :13], 0 * new[:1]):
+        found = answer(images=np.ascontiguousarray(images))
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(images), atol=1e-3)
+        assert found["prediction"].tolist() == model.predict(images).tolist()
+
+
+@pytest.mark.parametrize(("gain", "symmetry"), [("ignore", "shifts"), ("keep", None)])
+def test_series_with_gaps_and_padding(export, gain, symmetry):
+    X, y = bursts(40)
+    X = np.dstack([X, 5 + X[:, ::-1] + y[:, None]]).astype(np.float32)
+    model = hkm.HKMRegressor(kind="series", effort="low", gain=gain, symmetry=symmetry).fit(X[:32], y[:32] * 10.0)
+    answer, new = export(model)[0], X[32:]
+    new[0, :7] = new[1, 50:] = new[2, 30:34] = new[3, 20:60] = new[4, :, 0] = new[5] = new[6, -3:, 1] = np.nan
+    for series in (new, np.tile(new[7:], (1, 3, 1)), new[7:, :2]):
+        np.testing.assert_allclose(answer(series=series)["prediction"], model.predict(series), atol=0.05)
+
+
+def orders(count, seed):
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "price": np.where(rng.random(count) < 0.1, np.nan, rng.lognormal(size=count).round(1)),
+            "score": rng.choice(["Red", "green", None], count),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(10**7, size=count), "s"),
+            "same": 1,
+        }
+    )
+    return frame, frame["price"].fillna(3) * (1 + (frame["score"] == "Red")) + (frame["day"].dt.hour > 11)
+
+
+@pytest.mark.parametrize("task", ["classes", "tags", "numbers"])
+def test_tables_take_raw_columns(export, task):
+    (X, y), (new, _) = orders(120, 0), orders(30, 1)
+    y = {"classes": y > 2, "tags": np.column_stack([y > 2, X["price"] > 1]), "numbers": np.column_stack([y, -y])}[task]
+    model = (hkm.HKMRegressor if task == "numbers" else hkm.HKMClassifier)(effort="low").fit(X, y)
+    answer, metadata = export(model)
+    assert metadata["inputs"] == {"price": "number", "score_": "text", "day": "seconds since 1970"}
+    new.loc[:3, "score"], new.loc[4, "price"] = ["RED", "blue", "NA", "Green"], 1e4
+    found = answer(
+        price=new["price"].to_numpy(),
+        score_=new["score"].fillna("").to_numpy(object),
+        day=new["day"].to_numpy("datetime64[s]").astype(np.float64),
+    )
+    np.testing.assert_allclose(found["prediction"], model.predict(new), atol=1e-3)
+    if task != "numbers":
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(new), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["image", "image_amounts", "image_no_examples", "series", "table", "table_file"])
+def test_released_files_export(name, tmp_path):
+    assert hkm.export(hkm.load(RELEASED / f"{name}.hkm"), tmp_path / "a.onnx") < 1e-2
+
+
+def test_a_file_that_answers_otherwise_is_not_written(tmp_path, monkeypatch):
+    from hkm.exporting import models
+
+    scores = models.head_scores
+    monkeypatch.setattr(models, "head_scores", lambda head, rows: scores(head, rows) + 0.1)
+    with pytest.raises(hkm.InputError, match="nothing was written"):
+        hkm.export(hkm.load(RELEASED / "image_amounts.hkm"), tmp_path / "a.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_command(tmp_path):
+    out = ["-o", tmp_path / "a.onnx"]
+    assert "the given" in run("export", RELEASED / "table_file.hkm", *out, "--check", RELEASED / "drinks.csv").stdout
+    assert "backbone" in refusal("export", RELEASED / "backbone.hkm", *out)
+    assert "KernelRidgeClassifier" in refusal("export", RELEASED / "ridge_classes.hkm", *out)
