@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
+from scipy import spatial
 
 from hkm.auto.head_kernel import KeptGaussian, KeptRows, Pool
 from hkm.auto.head_room import center_count, held_bytes, held_type
@@ -77,7 +77,7 @@ def first_alike_in(scaler: Scaler, pool: Pool, count: int, within: float) -> np.
     size = rows_per_tile(4 * kept.shape[1])
     sketches = stack_tiles(lambda span: scaler.products(directions, kept[span]).T, (len(kept), _SKETCH_WIDTH), size)
     reach = np.sqrt(_SKETCH_SLACK * within)
-    near = KDTree(sketches).query(sketches, _SKETCH_NEIGHBOURS, distance_upper_bound=reach)[1].min(axis=1)
+    near = spatial.KDTree(sketches).query(sketches, _SKETCH_NEIGHBOURS, distance_upper_bound=reach)[1].min(axis=1)
     suspects = np.flatnonzero(near < np.arange(len(kept)))
 
     def confirmed(span: slice) -> np.ndarray:

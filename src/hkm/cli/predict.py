@@ -9,6 +9,7 @@ from hkm.cli.detect import detector_columns, move_threshold, refuse_options
 from hkm.cli.inputs import Reader, check_output, in_batches, is_detector, load_automatic, load_predictor, reads_data
 from hkm.cli.options import CsvOutput, DataPaths, FalseAlarms, ModelPath, Recall
 from hkm.cli.recall import move_operating_point
+from hkm.cli.startup import import_lightly
 from hkm.runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ def predict(
     false_alarms: FalseAlarms = None,
 ) -> None:
     """Write a CSV with a prediction for each file, row or window."""
+    import_lightly()
     from hkm.auto.trust.conformal import check_coverage
     from hkm.io.writing import write_csv
 

@@ -4,6 +4,8 @@ Text is read as people spell numbers and dates. A typed cell, such as a workbook
 keeps its value.
 """
 
+from __future__ import annotations
+
 import datetime
 import re
 import sys

@@ -1,5 +1,7 @@
 """Arrays, lists and data frames as columns."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -29,7 +31,7 @@ class Columns:
         titles = self.names or self.keys
         return titles[position] if titles else str(position)
 
-    def take(self, rows: np.ndarray) -> "Columns":
+    def take(self, rows: np.ndarray) -> Columns:
         return replace(self, cells=[column.iloc[rows] for column in self.cells])
 
 

@@ -3,6 +3,8 @@
 A frame has no options with which to settle a doubt, so where a file would be refused, a frame gets a warning.
 """
 
+from __future__ import annotations
+
 import warnings
 from dataclasses import dataclass, replace
 

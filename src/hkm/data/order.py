@@ -1,5 +1,7 @@
 """The order of examples in time."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

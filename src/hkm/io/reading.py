@@ -1,5 +1,7 @@
 """`hkm.read`: from users' files to inputs and labels."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from dataclasses import replace

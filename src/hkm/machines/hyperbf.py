@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.cluster import kmeans_plusplus
 from sklearn.utils import Tags
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -204,6 +203,8 @@ class BaseHyperBF(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def _draw_centers(self, objective: Objective, seed: int) -> np.ndarray:
         """Distinct rows, or the centres that k-means finds from a k-means++ start."""
+        from sklearn.cluster import kmeans_plusplus  # slow to import, and no prediction needs it
+
         count = check_count("centers", self.centers)
         order = shuffle_rows(len(objective.X), seed, most=_ROWS_PER_CLUSTER * count)
         rows = objective.X[order]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 from hkm.machines.task import Task
 from hkm.runtime.errors import InputError
@@ -34,6 +33,8 @@ class Regression(Task):
 
     def score(self, scores: np.ndarray) -> float:
         """R², averaged over the outputs."""
+        from sklearn.metrics import r2_score  # slow to import, and no prediction needs it
+
         return float(r2_score(self.targets, scores, sample_weight=self.weights)) if len(self) > 1 else 0.0
 
     @staticmethod

@@ -1,5 +1,7 @@
 """A table's columns as numbers of about unit spread. Nothing here looks at the targets."""
 
+from __future__ import annotations
+
 import re
 import warnings
 from dataclasses import dataclass

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.neighbors import NearestNeighbors
 
 from hkm.data.copies import first_equal
 from hkm.runtime.blas import blas_threads
@@ -62,6 +61,8 @@ class Likeness:
 
     def matches(self, sketches: np.ndarray, known: np.ndarray) -> list[Duplicate]:
         """The `sketches` that copy one of the `known`; an earlier one, if the two are the same array."""
+        from sklearn.neighbors import NearestNeighbors  # slow to import, and no prediction needs it
+
         index = NearestNeighbors(n_neighbors=min(CANDIDATES, len(known)), algorithm="brute").fit(self.signatures(known))
         with blas_threads():
             candidates = np.sort(index.kneighbors(self.signatures(sketches), return_distance=False), axis=1)

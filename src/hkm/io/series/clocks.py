@@ -1,5 +1,7 @@
 """The columns of a recording that tell the time, and what they say about its rows."""
 
+from __future__ import annotations
+
 import re
 from pathlib import Path
 

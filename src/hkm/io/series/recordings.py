@@ -1,5 +1,7 @@
 """Files that hold one recording each: sound, a table with a column per channel, or an array."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from pathlib import Path

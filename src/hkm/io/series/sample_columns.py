@@ -1,5 +1,7 @@
 """A table with a series in each row: which columns are its samples, in which order, and of which channel."""
 
+from __future__ import annotations
+
 import re
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Series in one table: a series per row, as in the UCR archive, or one recording that runs down the rows."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import numpy as np

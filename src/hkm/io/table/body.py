@@ -1,5 +1,7 @@
 """A table's named columns, cut out of a file's rows."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

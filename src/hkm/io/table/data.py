@@ -1,5 +1,7 @@
 """What a table holds: rows of measurements, a list of files, a series per row, or one long recording."""
 
+from __future__ import annotations
+
 import re
 from dataclasses import replace
 from pathlib import Path

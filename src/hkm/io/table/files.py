@@ -1,5 +1,7 @@
 """Tables as people save them, read into a frame of numbers, dates and text."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Sequence

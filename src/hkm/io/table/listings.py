@@ -1,5 +1,7 @@
 """A table that lists files: a column of file names, and perhaps a class or a number for each."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from functools import cache

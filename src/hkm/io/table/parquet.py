@@ -1,5 +1,7 @@
 """The columns of a Parquet file, with their types."""
 
+from __future__ import annotations
+
 import json
 from glob import escape
 from pathlib import Path

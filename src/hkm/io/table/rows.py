@@ -1,5 +1,7 @@
 """The cells of a text file, as rows. Libraries decode, sniff and split."""
 
+from __future__ import annotations
+
 import csv
 import io
 import re

@@ -1,5 +1,7 @@
 """A table split into its inputs and what is to be predicted."""
 
+from __future__ import annotations
+
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
