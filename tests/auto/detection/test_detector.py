@@ -47,7 +47,8 @@ def test_a_scratch_and_a_stain_are_found_where_they_are(inspector):
 
 
 def test_a_usual_thing_is_odder_in_an_unusual_place(inspector):
-    usual, mirrored = (each.values[:, :, 0] for each in inspector.locate([image := plates(1, 1)[0], image[:, ::-1]]))
+    (image,) = plates(1, seed=1)
+    usual, mirrored = (each.values[:, :, 0] for each in inspector.locate([image, image[:, ::-1]]))
     assert mirrored[:, -3:].mean() > usual[:, :3].mean() + 3
 
 
