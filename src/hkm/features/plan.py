@@ -12,9 +12,10 @@ import numpy as np
 from scipy import sparse
 
 from hkm.features import attention, steps
+from hkm.features.commuting import commutes, shares_patches
 from hkm.features.integers import IntegerMatch, suits_integers
 from hkm.features.match import Match, fused_form
-from hkm.features.orbits import permutations, turns_axes
+from hkm.features.orbits import turns_axes
 from hkm.features.scan import SignalScan, scans
 from hkm.features.scan_loops import PLANES
 from hkm.features.shifts import needed_group
@@ -43,7 +44,6 @@ from hkm.layers.linear import Templated, Windowed
 from hkm.layers.modes import Mode, is_linear
 from hkm.layers.pooling import BoxPooling, Pooling
 from hkm.layers.structure import Branching
-from hkm.layers.windows import Axis
 from hkm.runtime.devices import Device
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
@@ -55,8 +55,6 @@ _FREE, _PASSED, _BOUND = range(3)
 
 _PASS_BYTES = 4e6  # of the largest array in one pass through the steps, so that the next step finds it in cache
 _TILE_MAPS, _TILE_VECTORS = 32, 1024  # items in a tile at most, so that small sets still keep the threads busy
-_EQUAL_WEIGHTS = 1e-12  # a difference between float64 pooling weights that is only rounding
-_EQUAL_SHARE = 1e-6  # the same for float32 arrays, as a share of the largest entry
 
 
 @dataclass(frozen=True)
@@ -208,7 +206,7 @@ class _Planner:
 
     def _pooling(self, layer: Pooling) -> None:
         shape = layer.output_shape(self.shape, 0)
-        if not (len(shape) > 1 and self._commutes(layer.weights(self.shape))):
+        if not (len(shape) > 1 and commutes(self.group, layer.weights(self.shape))):
             self._expand()
         if is_linear(layer.mode):
             self._add(partial(steps.pool_linearly, steps.compact(layer.weights(self.shape))), shape)
@@ -218,14 +216,6 @@ class _Planner:
             scratch = self.shape[-1] * prod(axis.out * axis.size for axis in axes)
             self._add(partial(steps.pool_windows, layer, axes), shape, scratch=scratch)
         self._add(partial(steps.reshape, shape), shape)
-
-    def _commutes(self, matrices: Sequence[sparse.csr_array]) -> bool:
-        """Whether a pooling commutes with the group that is still waiting."""
-        if self.group is None:
-            return False
-        pairs = [(matrix, matrix[::-1][:, ::-1]) for matrix in matrices]
-        pairs += [(matrices[0], matrices[1])] if turns_axes(self.group, len(matrices)) else []
-        return all(a.shape == b.shape and abs(a - b).max() < _EQUAL_WEIGHTS for a, b in pairs)
 
     def _branches(self, layer: Branching) -> None:
         planners = [_Planner(self.shape, self.group, self.copies, self.integers) for _ in layer.branches]
@@ -276,7 +266,7 @@ class _Planner:
     def _match(self, window: Windowed, linear: Templated) -> None:
         """Fuse a window and its templates with as much of what follows as the compiled loop can do."""
         axes, norm = window.axes(self.shape), window if isinstance(window, PatchNorm) else None
-        if not self._shares_patches(axes, norm):
+        if not shares_patches(self.group, axes, self.shape, norm):
             self._expand()
         activation = self.waiting.popleft() if self.waiting and fused_form(self._next()) else None
         maps = (*(axis.out for axis in axes), len(linear.templates))
@@ -320,20 +310,6 @@ class _Planner:
         self._add(match, match.shape)
         self._add(partial(steps.reshape, maps), maps)
 
-    def _shares_patches(self, axes: Sequence[Axis], norm: PatchNorm | None) -> bool:
-        """Whether the patches of a transformed input are the transformed patches of the input."""
-        if self.group is None or not all(axis.centred for axis in axes):
-            return False
-        if turns_axes(self.group, len(axes)) and axes[0] != axes[1]:
-            return False
-        if norm is None or norm.mean is None or norm.matrix is None:
-            return True
-        moves = permutations(self.group, norm.patch_shape(self.shape))
-        return all(
-            _alike(norm.mean, norm.mean[move]) and _alike(norm.matrix, norm.matrix[np.ix_(move, move)])
-            for move in moves
-        )
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _OrbitPool(PlainLayer):
@@ -349,10 +325,6 @@ class _OrbitPool(PlainLayer):
 
 def _is_linear_pooling(layer: Layer | None) -> bool:
     return isinstance(layer, Pooling) and is_linear(layer.mode)
-
-
-def _alike(a: np.ndarray, b: np.ndarray) -> bool:
-    return bool(np.abs(a - b).max() <= _EQUAL_SHARE * np.abs(a).max())
 
 
 def _cuts(matrices: Sequence[sparse.csr_array], group: Group | None) -> list[np.ndarray]:
