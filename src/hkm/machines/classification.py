@@ -12,6 +12,8 @@ from hkm.machines.likelihood import Softmax
 # The bracket and the start of the search for 1 / temperature. Least-squares scores lie about between 0 and 1.
 _COLDEST, _START = 60.0, 8.0
 _NEWTON_STEPS, _TOLERANCE = 30, 1e-3
+_BENDS = (2.0, 4.0, 8.0, 16.0)  # of the link; the best was within these on every set of images and series
+_BEND_COST = 2.0  # nats that a bend must save over all the rows, which chance does about once in twenty times
 
 
 class Classification(Labelling):
@@ -49,7 +51,21 @@ class Classification(Labelling):
         return scores.argmax(axis=1)
 
     def calibrate(self, scores: np.ndarray) -> Calibration:
-        return Calibration(self.temperature(scores))
+        """The best temperature, and the best bend if that predicts clearly better than none."""
+        shares = self.row_weights / self.row_weights.sum()
+
+        def loss(bend: float) -> float:
+            return float(shares @ self.row_losses(Calibration(1.0, bend=bend).bent(scores)))
+
+        best = 0.0
+        least = straight = loss(best)
+        for bend in _BENDS:
+            if (found := loss(bend)) >= least:
+                break
+            best, least = bend, found
+        if straight - least < _BEND_COST * (shares @ shares):  # over the number of rows that the weights are worth
+            best = 0.0
+        return Calibration(self.temperature(Calibration(1.0, bend=best).bent(scores)), bend=best)
 
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
         """The log-loss at the best temperature."""

@@ -11,16 +11,25 @@ _LEAST_CHANCE = 1e-15  # at which the log-loss is cut off
 
 
 class Calibration(NamedTuple):
-    """Scores become logits as scores / temperature + offsets. Each is one number, or one for each output."""
+    """Scores become logits as bent(scores) / temperature + offsets. The last two are one number, or one per output.
+
+    A least-squares score estimates a probability, whose logarithm falls ever faster towards zero. A straight line
+    cannot follow that, and leaves a floor under the probabilities. A `bend` b makes it asinh(b score) / asinh(b).
+    """
 
     temperature: Any
     offsets: Any = 0.0
+    bend: float = 0.0
+
+    def bent(self, scores: np.ndarray) -> np.ndarray:
+        return np.arcsinh(self.bend * scores) / np.arcsinh(self.bend) if self.bend else scores
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
-        return scores / self.temperature + self.offsets
+        return self.bent(scores) / self.temperature + self.offsets
 
     def scores(self, logits: np.ndarray) -> np.ndarray:
-        return (logits - self.offsets) * self.temperature
+        bent = (logits - self.offsets) * self.temperature
+        return np.sinh(bent * np.arcsinh(self.bend)) / self.bend if self.bend else bent
 
 
 class Labelling(Task):

@@ -69,3 +69,22 @@ class Softmax(Likelihood):
         counts = targets.sum(axis=0)
         class_weights = np.where(counts > 0, weights @ targets / np.maximum(counts, 1), weights.mean())
         return weights / (targets @ class_weights), np.log(class_weights / weights.mean())
+
+
+class Bernoulli(Likelihood):
+    """Any number of tags, each present or absent by itself. The scores are log-odds."""
+
+    def losses(self, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        return np.sum(np.logaddexp(0, scores) - targets * scores, axis=1)
+
+    def means(self, scores: np.ndarray) -> np.ndarray:
+        return special.expit(np.maximum(scores, _LEAST_LOG))
+
+    def constant(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log((weights @ targets + _PRIOR_COUNT) / (weights @ (1 - targets) + _PRIOR_COUNT))
+
+    def contrasts(self, scores: np.ndarray) -> np.ndarray:
+        return np.eye(len(scores))
+
+    def curvatures(self, means: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+        return (means * (1 - means)) @ contrasts**2

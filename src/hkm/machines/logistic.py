@@ -22,6 +22,8 @@ _LEAST_CURVATURE = 1e-6  # keeps float32 products from becoming subnormal, which
 _MOST_STEPS, _TOLERANCE = 60, 2e-5  # of L-BFGS; the tolerance is on the relative fall of the objective
 _POOL_RATIO, _MOST_POOLS = 3.0, 4  # contrasts whose curvatures lie within this ratio share one matrix A
 _LEAST_SLACK = 1e-3  # of 1 - c s, which rounding could bring to zero
+_MEMORISED = 2.0  # left-out loss over fitted loss, past which one step was seen to understate the loss by over 10%
+_REFIT_ROWS, _MOST_REFITS = 1800, 5  # few rows are refitted in more parts, since they are cheap and each counts
 _TILE = 2048
 
 
@@ -44,6 +46,7 @@ class LogisticMachine:
         usual = self.likelihood.curvatures(self.likelihood.means(constant[None]), self.contrasts)[0]
         ranks = np.minimum(np.log(usual.max() / usual) // np.log(_POOL_RATIO), _MOST_POOLS - 1)
         self._pools = [np.flatnonzero(ranks == rank) for rank in np.unique(ranks)]
+        self._constant_curvatures = usual * task.row_weights.sum()
         self._precisions = np.ones(features.shape[1])
         self._roots: list[np.ndarray] = []
         self._measure_curvature()
@@ -57,7 +60,7 @@ class LogisticMachine:
         """Solve for the prior `variances` (width,)."""
         self._precisions = np.append(_INTERCEPT_PRECISION, 1 / variances)
         self._factor()
-        self._coef = self._minimum()
+        self._coef = self._minimum(self.task.row_weights)
 
     def linearise(self) -> None:
         """Take the curvatures at the solution, which `evidence_sums` and `left_out_scores` rest on."""
@@ -75,17 +78,34 @@ class LogisticMachine:
         return np.sum(self._coef[1:] ** 2, axis=1), determined[1:]
 
     def left_out_scores(self, rows: np.ndarray) -> np.ndarray:
-        """The scores of `rows`, which must be whole groups, after one Newton step that leaves each group out.
+        """The scores of `rows`, which must be whole groups, each as if its group had been left out.
 
-        Leaving a row out also makes its class a little rarer. Where the features say nothing, that alone would turn
-        every guess wrong, so the intercept is not moved; for a group, it is moved only by its excess over the mean.
+        One Newton step gives them, unless the fit all but memorises its rows. The step then falls short and would
+        flatter, so the rows are left out for real, a few parts at a time.
         """
         task, features = self.task[rows], self.features[rows]
-        scores = self._scores(self._coef, features)
+        fitted = self._scores(self._coef, features)
+        scores = self._after_one_step(rows, fitted)
+        seen, unseen = (task.row_weights @ self.likelihood.losses(each, task.targets) for each in (fitted, scores))
+        if unseen > _MEMORISED * seen:
+            parts = task.units % min(1 + _REFIT_ROWS // len(rows), _MOST_REFITS)
+            for part in np.unique(parts):
+                weights = self.task.row_weights.copy()
+                weights[rows[parts == part]] = 0
+                scores[parts == part] = self._scores(self._minimum(weights), features[parts == part])
+        return scores
+
+    def _after_one_step(self, rows: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """Leaving a row out also makes its class a little rarer.
+
+        Where the features say nothing, that alone would turn every guess wrong. So the step lacks what a model with no
+        features would move by, for a row or for a group of up to the mean size.
+        """
+        task, features = self.task[rows], self.features[rows]
         residuals = task.row_weights[:, None] * (task.targets - self.likelihood.means(scores)) @ self.contrasts
         shifts, mean_size = np.empty(residuals.shape), len(self.task) / (self.task.units.max() + 1)
         for pool, root, curvatures in zip(self._pools, self._roots, self._curvatures):
-            whitened, intercept_variance = times_upper(features, root), float(root[0, 0]) ** 2
+            whitened, intercept_variance = times_upper(features, root), 1 / self._constant_curvatures[pool].mean()
             for groups in equal_groups(task.units):  # (count, size), for each size
                 unmoved = intercept_variance * min(1, mean_size / groups.shape[1])
                 shifts[groups[..., None], pool] = _group_shifts(
@@ -105,9 +125,9 @@ class LogisticMachine:
     def _factor(self) -> None:
         self._roots = [inverse_root(hessian, self._precisions) for hessian in self._hessians]
 
-    def _minimum(self) -> np.ndarray:
+    def _minimum(self, weights: np.ndarray) -> np.ndarray:
         """L-BFGS in the coordinates where the latest A is the identity, so that its first step is about Newton's."""
-        targets, weights, precisions = self.task.targets, self.task.row_weights, self._precisions[:, None]
+        targets, precisions = self.task.targets, self._precisions[:, None]
 
         def times_roots(V: np.ndarray, *, transposed: bool) -> np.ndarray:
             product = np.empty(V.shape)

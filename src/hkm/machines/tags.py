@@ -7,6 +7,7 @@ from scipy import special
 
 from hkm.data.copies import first_equal
 from hkm.machines.labelling import Calibration, Labelling, label_figures, surprise
+from hkm.machines.likelihood import Bernoulli
 
 _NEWTON_STEPS, _TOLERANCE = 50, 1e-6
 _LEAST_SLOPE = 1e-6  # a tag that the scores say nothing about gets its base rate, and the order of its scores stays
@@ -16,6 +17,7 @@ class Tags(Labelling):
     """The targets are an indicator matrix, and so are the answers."""
 
     name = "tags"
+    likelihood = Bernoulli()
 
     @property
     def answers(self) -> np.ndarray:

@@ -12,6 +12,7 @@ from hkm.auto.table.logistic_fit import FoldFit, best_head, sizes_for
 from hkm.auto.table.model import Fitted
 from hkm.auto.table.norm import NormFamily, Parameters, TableNorm
 from hkm.auto.table.norm_learning import Schedule, learn, penalty
+from hkm.auto.table.norm_shrinking import shrunk_on_folds
 from hkm.auto.table.ridge_fit import left_out_ridge, solve_ridge
 from hkm.machines.solution import Solution
 from hkm.machines.task import LeftOut, Task
@@ -20,18 +21,19 @@ from hkm.runtime.sampling import draw_rows
 from hkm.runtime.tiles import map_tiles
 
 FOLD_MOST = 2000  # rows; three such folds measure an accuracy to about half a point
-CENTERS = {"low": 300, "medium": 600, "high": 1500}
+CENTERS = {"low": 250, "medium": 350, "high": 1500}  # more gained nothing on 5,000 rows; ridge takes the fine detail
 SCHEDULES = {
     "low": Schedule(steps=40, batches=1, rows=200),
-    "medium": Schedule(steps=80, batches=1, rows=300),
+    "medium": Schedule(steps=80, batches=1, rows=200),
     "high": Schedule(steps=160, batches=1, rows=500),
 }
-LARGE = 5000
-LIKELIHOOD = 0.5
-MOST_GROWTH = 2.5
-RIDGE_AMPLITUDE = 4.0
-RIDGE_UNIT = 8.0
-BLEND_SPREAD = 0.5
+LARGE, MOST_GROWTH = 5000, 2.5  # past so many rows, steps, batches and centres grow with the table, up to this factor
+_BALANCE = 0.7  # a batch drawn evenly would hold too few rows of a rare class to say anything of it
+# The share of steps on neighbourhoods, at these numbers of rows. The first find a norm in which they mean something.
+_LOCAL_ROWS, _LOCAL_SHARES = (1000, 3000, 12_000), (0.0, 0.6, 0.8)
+_RIDGE_AMPLITUDE = 2.0  # below it the kernel adds little to the additive part, and ridge was seen to add nothing
+_RIDGE_UNIT = 8.0  # logits for each unit of a least-squares score: a usual inverse temperature
+_BLEND_SPREAD = 0.5  # of the prior on each head's share
 
 
 def fit_classification(X: np.ndarray, sources: np.ndarray, task: Task, settings: Settings) -> Fitted:
@@ -43,7 +45,7 @@ def fit_classification(X: np.ndarray, sources: np.ndarray, task: Task, settings:
     folds = deal_folds(task, max(count, len(X) // FOLD_MOST), seed, strata=task.targets.argmax(axis=1))[:count]
     (norm, alpha), *of_folds = _norms(X, sources, task, folds, settings)
 
-    sizes = sizes_for(task, CENTERS[settings.effort], len(folds))
+    sizes = sizes_for(task, round(CENTERS[settings.effort] * np.sqrt(_growth(task))), len(folds))
     with blas_threads(1):
         basis = fit_basis(X, sources, sizes.basis, seed)
 
@@ -58,7 +60,7 @@ def fit_classification(X: np.ndarray, sources: np.ndarray, task: Task, settings:
     rows, scores, outputs = left_out.rows, left_out.scores, len(offset)
     no_centers = np.zeros((0, norm.width), np.float32)
     solution = Solution(np.zeros((0, outputs)), offset, alpha, left_out, 0.0, "none", no_centers)
-    if head.members[0].amplitude >= RIDGE_AMPLITUDE:
+    if head.members[0].amplitude >= _RIDGE_AMPLITUDE:
         parts = [left_out_ridge(own[0], X, task, own[1], fold) for own, fold in zip(of_folds, judged)]
         ridge_scores = np.vstack(parts)[np.argsort(np.concatenate(judged))]
         share, ridge_share, biases = _blend(task[rows], scores, ridge_scores)
@@ -90,18 +92,24 @@ def _norms(
 
     scratch = min(len(X), most) * 64 * X.shape[1]
     learned = list(map_tiles(work, range(len(folds)), label="Learning the norm", tile_bytes=scratch))
+    with blas_threads(1):
+        learned = shrunk_on_folds(family, learned, X, task, folds)
     mean = {name: np.mean([parameters[name] for parameters in learned], axis=0) for name in learned[0]}
     return [(family.norm(parameters), penalty(parameters)) for parameters in (mean, *learned)]
 
 
+def _growth(task: Task) -> float:
+    return float(np.clip(len(task) / LARGE, 1, MOST_GROWTH))
+
+
 def _schedule(task: Task, effort: str) -> Schedule:
-    """Past `LARGE` rows, the steps grow in number, and more and more of them are on neighbourhoods."""
-    schedule, growth = SCHEDULES[effort], float(np.clip(len(task) / LARGE, 1, MOST_GROWTH))
-    steps = min(round(schedule.steps * growth), len(task) // 2)
+    """With more rows, the steps grow in number and size, and more and more of them are on neighbourhoods."""
+    schedule, growth = SCHEDULES[effort], _growth(task)
+    steps, rows = min(round(schedule.steps * growth), len(task) // 2), round(schedule.rows * np.sqrt(growth))
+    schedule = replace(schedule, steps=steps, rows=rows, balance=_BALANCE)
     if task.groups is not None:  # only the left-out loss on random batches keeps a group's rows from helping each other
-        return replace(schedule, steps=steps)
-    grown = (growth - 1) / (MOST_GROWTH - 1)
-    return replace(schedule, steps=steps, local=0.8 * grown, likelihood=LIKELIHOOD * (1 - grown))
+        return schedule
+    return replace(schedule, local=float(np.interp(len(task), _LOCAL_ROWS, _LOCAL_SHARES)))
 
 
 def _blend(task: Task, logistic: np.ndarray, ridge: np.ndarray) -> tuple[float, float, np.ndarray]:
@@ -111,9 +119,9 @@ def _blend(task: Task, logistic: np.ndarray, ridge: np.ndarray) -> tuple[float, 
     """
     likelihood, weights = task.likelihood, task.row_weights
     assert likelihood is not None
-    heads = np.stack([logistic, RIDGE_UNIT * ridge])
+    heads = np.stack([logistic, _RIDGE_UNIT * (ridge - 0.5)])
     prior_means = np.append([0.5, 0.5], np.zeros(logistic.shape[1]))
-    precisions = np.append([BLEND_SPREAD**-2] * 2, np.ones(logistic.shape[1]))
+    precisions = np.append([_BLEND_SPREAD**-2] * 2, np.ones(logistic.shape[1]))
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         scores, offsets = np.tensordot(point[:2], heads, 1) + point[2:], point - prior_means
@@ -123,4 +131,4 @@ def _blend(task: Task, logistic: np.ndarray, ridge: np.ndarray) -> tuple[float, 
 
     bounds = [(0, None)] * 2 + [(None, None)] * logistic.shape[1]
     point = optimize.minimize(objective, prior_means, method="L-BFGS-B", jac=True, bounds=bounds).x
-    return float(point[0]), float(RIDGE_UNIT * point[1]), point[2:]
+    return float(point[0]), float(_RIDGE_UNIT * point[1]), point[2:] - _RIDGE_UNIT * point[1] / 2

@@ -23,15 +23,17 @@ from hkm.runtime.resources import current
 from hkm.runtime.sampling import generator, shuffle_rows
 from hkm.runtime.tiles import map_tiles
 
-START_VARIANCE = 0.03
-EVIDENCE_ROUNDS = 8
-POOLING = 0.5
-_VARIANCE_RANGE = (1e-4, 1e2)
-AMPLITUDE_START, AMPLITUDE_STEP, _AMPLITUDE_RANGE = 2.0, 4.0, (0.03, 2100.0)
+START_VARIANCE = 0.03  # a faint effect of each feature, from which the evidence climbs in a few rounds
+EVIDENCE_ROUNDS = 6  # more changed no log-loss by a thousandth
+POOLING = 0.5  # coefficients' worth of pull towards the kind's variance, so that no weak column is switched off
+_VARIANCE_RANGE = (1e-4, 1e2)  # from no effect to one that decides alone
+# The loss is flat near its best, so coarse steps lose little. Past the top amplitude the solves are slow, and
+# the ridge head that joins such clean classes does as well.
+AMPLITUDE_START, AMPLITUDE_STEP, _AMPLITUDE_RANGE = 2.0, 4.0, (0.03, 32.0)
 SCALE_STEP, _SCALE_RANGE = 4.0, (0.05, 20.0)
-GAIN = 2e-3
-CENTER_FLOOR = 0.1
-_MOST_ROWS = 40_000
+GAIN = 2e-3  # the share of the loss that a step must save for another to be tried
+CENTER_FLOOR = 0.1  # of the mean doubt is given to every row, since the additive model can be sure and wrong
+_MOST_ROWS = 40_000  # for two classes; a few hundred centres learn little from more
 
 
 @dataclass(frozen=True)
@@ -125,15 +127,20 @@ def _evidence_variances(machine: LogisticMachine, basis: AdditiveBasis) -> np.nd
 def best_head(fits: list[FoldFit], task: Task) -> tuple[LogisticHead, LeftOut, list[Judge]]:
     """The head whose amplitudes predict the folds best, its left-out scores, and its members without their folds."""
     rows = np.concatenate([fit.judged for fit in fits])
+    judged, likelihood = task[rows], fits[0].machine.likelihood
 
     @cache
     def loss(amplitude: float, scale: float) -> float:
-        return task[rows].loss(np.vstack(list(map_tiles(lambda fit: fit.held_out_scores(amplitude, scale), fits))))
+        scores = np.vstack(list(map_tiles(lambda fit: fit.held_out_scores(amplitude, scale), fits)))
+        judged.losses(scores)  # tells the trials; but it refits the temperature, which would hide a wrong scale
+        return float(np.average(likelihood.losses(scores, judged.targets), weights=judged.weights))
 
     with stage("Fitting the head", 3) as advance:
         amplitude = _descend(lambda amplitude: loss(amplitude, 1.0), AMPLITUDE_START, AMPLITUDE_STEP, _AMPLITUDE_RANGE)
         advance(1)
-        scale = _descend(lambda scale: loss(amplitude, scale), 1.0, SCALE_STEP, _SCALE_RANGE)
+        scale = 1.0
+        if amplitude < _AMPLITUDE_RANGE[1]:  # or else the additive part hardly counts
+            scale = _descend(lambda scale: loss(amplitude, scale), scale, SCALE_STEP, _SCALE_RANGE)
         advance(1)
         members, parts, judges = zip(*map_tiles(lambda fit: fit.finish(amplitude, scale), fits))
         advance(1)

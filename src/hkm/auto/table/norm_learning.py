@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import special
 
 from hkm.auto.table.norm import NormFamily, Parameters, Placed
 from hkm.auto.table.norm_loss import BatchLoss, batch_loss
@@ -42,7 +43,8 @@ _FEW_INPUTS = 100
 class Schedule:
     """`steps`, each on `batches` problems of `rows` rows. With `local`, most are made of a few neighbourhoods.
 
-    A random batch is far sparser than a large table, and would ask for a smoother norm than the table needs.
+    A random batch is far sparser than a large table, and would ask for a smoother norm than the table needs. In one,
+    a row's chance is its number of peers to the power -`balance`. `likelihood` is that loss's share of the whole.
     """
 
     steps: int
@@ -50,6 +52,7 @@ class Schedule:
     rows: int
     local: float = 0.0
     likelihood: float = 0.0
+    balance: float = 0.0
 
 
 def penalty(given: Parameters) -> float:
@@ -76,11 +79,12 @@ def learn(
     rows = family.norm(given).place(X)
     task = replace(task, weights=task.row_weights / task.row_weights.mean())
     optimiser, usual, Z = _Adam(given, len(X), X.shape[1]), None, None
+    chances = special.softmax(-schedule.balance * np.log(task.peers())) if schedule.balance else None
     for step in range(schedule.steps):
         if step >= round((1 - schedule.local) * schedule.steps) and step % _REFRESH == 0:
             norm = family.norm(given)
             Z = norm.mix(norm.stretch(rows))
-        batches = [(rows[batch], task[batch]) for batch in _draw(len(X), schedule, random, Z)]
+        batches = [(rows[batch], task[batch]) for batch in _draw(len(X), chances, schedule, random, Z)]
         work = partial(_attempt, family, given, schedule.likelihood, usual)
         if results := [result for result in map_tiles(work, batches) if result]:
             error = float(np.mean([loss.error for loss, _ in results]))
@@ -132,12 +136,14 @@ def _attempt(
         return None
 
 
-def _draw(count: int, schedule: Schedule, random: np.random.Generator, Z: np.ndarray | None) -> list[np.ndarray]:
+def _draw(
+    count: int, chances: np.ndarray | None, schedule: Schedule, random: np.random.Generator, Z: np.ndarray | None
+) -> list[np.ndarray]:
     """One step's batches: all rows if they are few, else random ones, or the neighbours in `Z` of random ones."""
     if count <= schedule.rows:
         return [np.arange(count)]
     if Z is None:
-        return [random.choice(count, schedule.rows, replace=False) for _ in range(schedule.batches)]
+        return [random.choice(count, schedule.rows, replace=False, p=chances) for _ in range(schedule.batches)]
     size, anchors = schedule.rows // _PATCHES, Z[random.integers(count, size=_PATCHES * schedule.batches)]
     return [np.unique(patches) for patches in np.split(nearest(Z, anchors, size), schedule.batches)]
 

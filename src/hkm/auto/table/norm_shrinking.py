@@ -4,11 +4,16 @@ import numpy as np
 
 from hkm.auto.table.norm import NormFamily, Parameters
 from hkm.auto.table.norm_learning import nearest, penalty
+from hkm.auto.table.ridge_fit import ridge_judge
 from hkm.machines.task import Task
+from hkm.runtime.sampling import draw_rows
 from hkm.runtime.tiles import map_tiles, spans
 
 _SHARES = (1.0, 0.6, 0.35, 0.2)
 _TOGETHER, _NEIGHBOURS = 8, 32
+_FOLD_SHARES = (0.0, 0.5, 1.0)
+_FITTED_ROWS, _JUDGED_ROWS = 800, 700  # of each fold's trial; enough to rank three norms, for a tenth of the fit's time
+_TIE = 3.0  # nats over all the judged rows, within which two norms count as equally good
 
 
 def shrunk(
@@ -25,6 +30,31 @@ def shrunk(
             break
         chosen = trial
     return chosen
+
+
+def shrunk_on_folds(
+    family: NormFamily, learned: list[Parameters], X: np.ndarray, task: Task, folds: list[np.ndarray]
+) -> list[Parameters]:
+    """The norms that were `learned` without each fold, at the least share that predicts the folds about the best.
+
+    Where the plain norm already parts the classes, a learned one has only dropped columns that it had no need of. The
+    plain one keeps them, and so still works when a few of them change.
+    """
+    judged = [draw_rows(fold, _JUDGED_ROWS) for fold in folds]
+    wanted = task[np.concatenate(judged)]
+
+    def scaled(share: float) -> list[Parameters]:
+        return [{name: part if name == "alpha" else share * part for name, part in each.items()} for each in learned]
+
+    def total_loss(share: float) -> float:
+        scores = [
+            ridge_judge(family.norm(given), X, task, penalty(given), fold, _FITTED_ROWS).scores(X[rows])
+            for given, fold, rows in zip(scaled(share), folds, judged)
+        ]
+        return wanted.loss(np.vstack(scores)) * len(wanted)
+
+    losses = list(map_tiles(total_loss, _FOLD_SHARES, tile_bytes=16 * _FITTED_ROWS**2))
+    return scaled(next(share for share, loss in zip(_FOLD_SHARES, losses) if loss <= min(losses) + _TIE))
 
 
 def local_scores(family: NormFamily, given: Parameters, X: np.ndarray, task: Task, new: np.ndarray) -> np.ndarray:

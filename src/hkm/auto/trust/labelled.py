@@ -26,6 +26,7 @@ class DiagnosedLabels(Diagnosed):
     classes_: np.ndarray
     temperature_: Any  # a number, or one for each tag
     offsets_: float | np.ndarray
+    bend_: float
     recalls_: np.ndarray | None
     thresholds_: np.ndarray | None
 
@@ -77,9 +78,11 @@ class DiagnosedLabels(Diagnosed):
             return scores - self._boundaries
         if scores.shape[1] > 2:
             return scores
+        if thresholds is None:
+            return scores[:, 1] - scores[:, 0]
         # The odds at which the second class takes over are its threshold over the first's, or 1 less the other.
-        ends = np.ones(2) if thresholds is None else np.where(np.isnan(thresholds), 1 - thresholds[::-1], thresholds)
-        leads = scores - self.calibration.scores(np.log(np.maximum(ends, 1e-300)))
+        ends = np.where(np.isnan(thresholds), 1 - thresholds[::-1], thresholds)
+        leads = (self.calibration.logits(scores) - np.log(np.maximum(ends, 1e-300))) * self.temperature_
         return leads[:, 1] - leads[:, 0]
 
     def predict_set(self, X: Any, coverage: float = 0.9, *, per_class: bool = False) -> np.ndarray:
@@ -180,7 +183,7 @@ class DiagnosedLabels(Diagnosed):
         left_out = self.training_.left_out
         task = self.training_.task(left_out.rows)
         assert isinstance(task, Labelling)
-        self.temperature_, self.offsets_ = task.calibrate(left_out.scores)
+        self.temperature_, self.offsets_, self.bend_ = task.calibrate(left_out.scores)
         self._operate(self.recall, optimism)
 
     def _operate(self, recall: Mapping[Any, float] | None, optimism: float) -> None:
@@ -231,7 +234,7 @@ class DiagnosedLabels(Diagnosed):
 
     @property
     def calibration(self) -> Calibration:
-        return Calibration(self.temperature_, self.offsets_)
+        return Calibration(self.temperature_, self.offsets_, self.bend_)
 
     @property
     def _task_type(self) -> type[Labelling]:

@@ -28,6 +28,7 @@ AREA = Area(
             **CLASSES,
             **TEMPERATURE,
             offsets_=Field("What is added to the scores over the temperature. Tags have both for each", default=0.0),
+            bend_=Field("If b is not 0, each score s first becomes asinh(b s) / asinh(b)", default=0.0),
             recalls_=Field("The recall that was asked of each class or tag, or NaN", default=None),
             thresholds_=Field("The probability from which each is predicted, or NaN", default=None),
         ),
