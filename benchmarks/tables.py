@@ -135,9 +135,7 @@ def catboost_figures(name, X, y, new, wanted, classify, cache):
 
 def beside_catboost(sets, classify, options):
     loss = "Log-loss" if classify else "RMSE"
-    print(
-        f"| Table | Rows | {loss} | CatBoost's | Ratio | AUC | its range over seeds | CatBoost's | Seconds | CatBoost's |"
-    )
+    print(f"| Table | Rows | {loss} | CatBoost's | Ratio | AUC | Its range | CatBoost's | Seconds | CatBoost's |")
     ours(classify).fit(np.random.default_rng(0).random((60, 3)), np.arange(60) % 2)  # loads the compiled loops
     ratios, times = [], []
     for name, *split in sets:
@@ -146,13 +144,9 @@ def beside_catboost(sets, classify, options):
         peer, peer_auc, peer_seconds = catboost_figures(name, *split, classify, options.cache)
         ratios.append(own / peer)
         times.append((seconds, peer_seconds))
-        print(
-            f"| {name} | {len(split[0]):,} | {own:.4g} | {peer:.4g} | {own / peer:.3f} | {auc:.3f} | "
-            f"{np.ptp(runs, axis=0)[1]:.3f} | {peer_auc:.3f} | {seconds:.1f} | {peer_seconds:.1f} |".replace(
-                "nan", "-"
-            ),
-            flush=True,
-        )
+        losses = f"{own:.4g} | {peer:.4g} | {own / peer:.3f}"
+        aucs = f"{auc:.3f} | {np.ptp(runs, axis=0)[1]:.3f} | {peer_auc:.3f}".replace("nan", "-")
+        print(f"| {name} | {len(split[0]):,} | {losses} | {aucs} | {seconds:.1f} | {peer_seconds:.1f} |", flush=True)
     seconds, peer_seconds = np.sum(times, axis=0)
     print(f"{loss} over CatBoost's: mean {np.mean(ratios):.3f}, worst {np.max(ratios):.3f}")
     print(f"CPU time over CatBoost's: {seconds:.1f} / {peer_seconds:.1f} = {seconds / peer_seconds:.2f}")

@@ -12,7 +12,13 @@ from hkm.machines.likelihood import Softmax
 # The bracket and the start of the search for 1 / temperature. Least-squares scores lie about between 0 and 1.
 _COLDEST, _START = 60.0, 8.0
 _NEWTON_STEPS, _TOLERANCE = 30, 1e-3
-_BENDS = (2.0, 4.0, 8.0, 16.0)  # of the link; the best was within these on every set of images and series
+_BENDS = (
+    2.0,
+    4.0,
+    8.0,
+    16.0,
+    32.0,
+)  # of the link; images and series asked for up to 8, and scores with less noise for more
 _BEND_COST = 2.0  # nats that a bend must save over all the rows, which chance does about once in twenty times
 
 

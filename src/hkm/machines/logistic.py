@@ -80,14 +80,15 @@ class LogisticMachine:
     def left_out_scores(self, rows: np.ndarray) -> np.ndarray:
         """The scores of `rows`, which must be whole groups, each as if its group had been left out.
 
-        One Newton step gives them, unless the fit all but memorises its rows. The step then falls short and would
-        flatter, so the rows are left out for real, a few parts at a time.
+        One Newton step gives them, unless the fit all but memorises its rows or the groups are very few. The step
+        then falls short and would flatter, so the rows are left out for real, a few parts at a time.
         """
         task, features = self.task[rows], self.features[rows]
         fitted = self._scores(self._coef, features)
         scores = self._after_one_step(rows, fitted)
         seen, unseen = (task.row_weights @ self.likelihood.losses(each, task.targets) for each in (fitted, scores))
-        if unseen > _MEMORISED * seen:
+        few_groups = task.groups is not None and task.units.max() < _MOST_REFITS
+        if few_groups or unseen > _MEMORISED * seen:
             parts = task.units % min(1 + _REFIT_ROWS // len(rows), _MOST_REFITS)
             for part in np.unique(parts):
                 weights = self.task.row_weights.copy()

@@ -8,6 +8,8 @@ from hkm.auto.table import ridge_fit
 from hkm.auto.table.norm import NormFamily
 from hkm.machines.classification import Classification
 
+pytestmark = pytest.mark.filterwarnings("ignore:This model")
+
 
 def risks(count, seed):
     """Rows, and the true chances of two rare tags, each from a few additive effects."""
@@ -41,7 +43,6 @@ def test_tags_that_are_clean_and_not_additive_are_learned():
     assert abs(model.validation_score_ - score) < 0.05
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_balancing_finds_a_class_of_one_in_two_hundred():
     random, y, wanted = np.random.default_rng(1), np.arange(1005) < 5, np.arange(1000) % 2 == 0
     X, new = (random.normal(size=(len(each), 4)) + 1.5 * each[:, None] for each in (y, wanted))

@@ -35,7 +35,7 @@ def solve_ridge(norm: TableNorm, X: np.ndarray, task: Task, relative_alpha: floa
 
 
 def left_out_ridge(norm: TableNorm, X: np.ndarray, task: Task, relative_alpha: float, rows: np.ndarray) -> np.ndarray:
-    """The left-out scores of `rows`, which are not of all groups. In a large table, neighbours stand in for the rest."""
+    """The left-out scores of the fold `rows`. In a large table, their neighbours stand in for all the other rows."""
     Z, alpha, units = embed(norm, X, np.float32), relative_alpha * task.row_weights.mean(), task.units
     if len(Z) <= min(_EXACT_MOST, np.sqrt(current().memory / 32)):
         return solve_closed(norm.kernel.block(Z, Z), task, alpha, 0).left_out.scores[rows]

@@ -14,7 +14,8 @@ from hkm.machines.labelling import Labelling
 from hkm.runtime.errors import InputError, check_number, suggest
 from hkm.schema.binding import stored
 
-_ROUNDS = 50  # of lowering thresholds in turn; those that still fall then are asking for the same examples
+_ROUNDS = 500  # of lowering thresholds in turn; those that still fall then are asking for the same examples
+_VANISHED = 1e-100  # a threshold that is still falling here would only come to rest by underflow
 _SLACK = 1 - 1e-9  # so that the example that sets a threshold passes it, whatever the rounding
 
 
@@ -74,6 +75,8 @@ def thresholds_for(task: Labelling, chances: np.ndarray, wanted: np.ndarray) -> 
         thresholds, before = lowered(thresholds), thresholds
         if np.array_equal(thresholds, before, equal_nan=True):
             return thresholds
+        if np.any(thresholds < _VANISHED):
+            break
     return alone
 
 
