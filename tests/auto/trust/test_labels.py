@@ -78,7 +78,8 @@ def test_a_table_solved_with_fewer_centres_than_rows_has_every_diagnostic(monkey
     assert all(each.label == pytest.approx(y[each.index]) for each in one.supporting)
 
 
-def test_a_table_with_a_hold_out_has_all_its_rows_judged():
+def test_a_table_with_a_hold_out_has_all_its_rows_judged(monkeypatch):
+    monkeypatch.setattr("hkm.auto.table.classification.FOLD_MOST", 300)
     X, y = blobs(3300)
     model = hkm.HKMClassifier(effort="low").fit(X, spoiled(y))
     assert len(model.training_.left_out.rows) < 1000
