@@ -84,7 +84,7 @@ def test_a_table_with_a_hold_out_has_all_its_rows_judged(monkeypatch):
     model = hkm.HKMClassifier(effort="low").fit(X, spoiled(y))
     assert len(model.training_.left_out.rows) < 1000
     assert sorted(model.label_issues()[:4]) == WRONG
-    explanation = model.explain(X[:1], count=400, evidence=False)[0]
+    explanation = model.explain(X[:1], count=len(X), evidence=False)[0]
     assert sum(each.part for each in explanation.supporting + explanation.opposing) == pytest.approx(
         explanation.score, abs=0.05
     )
