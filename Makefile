@@ -1,17 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+WEB := .venv/onnxruntime-web
+WEB_FILES := ort.wasm.min.js ort-wasm-simd-threaded.mjs ort-wasm-simd-threaded.wasm
 PEERS := .peers
 COMPAT := .compat
 OLDEST ?= python3.11
 NEWEST ?= python3.14
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test browser bounds compat bench
+.PHONY: demo test browser web bounds compat bench
 
 demo: .venv/core
 	$(BIN)/hkm demo
 
-test: .venv/dev browser
+test: .venv/dev browser web
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -22,6 +24,12 @@ test: .venv/dev browser
 browser:
 	@command -v chromium >/dev/null || [ "$$(id -u)" != 0 ] || ! command -v apt-get >/dev/null \
 		|| (apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium >/dev/null)
+
+# The export's test runs a model in onnxruntime-web, and is skipped where there is no npm to fetch it.
+web: .venv/core
+	@test -d $(WEB) || ! command -v npm >/dev/null || (rm -rf $(WEB).new && mkdir $(WEB).new && cd $(WEB).new \
+		&& tar -xzf "$$(npm pack --silent onnxruntime-web@1.31.1)" --strip-components 2 $(WEB_FILES:%=package/dist/%) \
+		&& rm *.tgz && mv ../$(notdir $(WEB)).new ../$(notdir $(WEB)))
 
 bounds: .venv/dev
 	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR=$$(mktemp -d) $(PYTEST)

@@ -9,7 +9,9 @@ EXPECTED_FAILURES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Only one example", "ignore:No column is of use", "ignore:This model", "ignore:A share of")
+@pytest.mark.filterwarnings(
+    "ignore:Only one example", "ignore:No column is of use", "ignore:This model", "ignore:A share of"
+)
 @parametrize_with_checks(
     [hkm.HKMClassifier(effort="low"), hkm.HKMRegressor(effort="low"), hkm.HKMDetector()],
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES,

@@ -1,12 +1,11 @@
-import os
 import re
-import shutil
 import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
 import pandas as pd
 import pytest
+from oracles.browser import CHROMIUM, chromium
 from oracles.toys import bursts, marked_images, uneven_noise
 from PIL import Image
 
@@ -15,7 +14,6 @@ from hkm.machines.classification import reliability
 from hkm.report.figures import number_text
 
 CLASSES = np.array(["<script>document.title='run'</script>", '"><img src=x> $\\frac{$', "猫 &amp; {{ 7 * 7 }}"])
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 class Page(HTMLParser):
@@ -67,9 +65,7 @@ def test_the_page_stands_alone_and_names_stay_text(report):
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on PATH")
 def test_chromium_shows_it_with_every_picture(report, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    command = [CHROMIUM, *flags.split(), "--disable-component-update", f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    command = chromium(tmp_path / "profile")
     # The page allows no script, so a copy without that rule is asked what the browser made of it.
     probe = """<script>onload = () => document.body.dataset.found = [document.title,
         [...document.images].filter(image => !image.naturalWidth).length,
