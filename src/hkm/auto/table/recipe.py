@@ -8,6 +8,7 @@ import numpy as np
 
 from hkm.auto.recipe import Settings
 from hkm.auto.table.classification import fit_classification
+from hkm.auto.table.curves import note_a_curve
 from hkm.auto.table.encoding import LabelColumn, TableEncoding, fit_encoding
 from hkm.auto.table.importances import norm_shares, permutation_importances
 from hkm.auto.table.model import Fitted, TableModel, encode
@@ -37,6 +38,7 @@ def fit_table(X: Any, task: Task, settings: Settings) -> TableModel:
     row_bytes = 4 * width * (3 if width <= MOST_BENT else 2)  # encoded, and in the norm's coordinates
     check_room(f"A table of {len(task):,} rows and {width:,} encoded columns", len(task) * row_bytes, "use fewer")
     encoded = encode(encoding, table)
+    note_a_curve(table)
     if not encoding.columns:
         warnings.warn(f"No column is of use, so every prediction is the same. {_dropped(encoding)}.", stacklevel=3)
 
