@@ -175,6 +175,8 @@ def later_models():
     yield "attention", *on(rows, None, hkm.NetworkFeatures(hkm.Network(block), width=4, input_shape=(2, 2)))
     heard = hkm.Network([hkm.layers.FilterBank(4, bands=2), Conv(2), Relu()], group="negate")
     yield "filter_bank", *on(rows, None, hkm.NetworkFeatures(heard, width=4, input_shape=(4, 1)))
+    tones = np.sin(np.outer(1 + np.arange(12) % 2, np.arange(256)) + rows[:12, :1])
+    yield "series_bank", *on(tones, np.arange(12) % 2, automatic(kind="series", keep_examples=False))
     detector = partial(hkm.HKMDetector, false_alarms=0.2, effort="low")
     yield "table_detector", *on(spelled, None, detector())
     yield "series_detector", *on(rng.normal(size=(9, 16)), None, detector(kind="series", symmetry="reverse"))

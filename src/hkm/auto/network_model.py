@@ -86,7 +86,7 @@ class NetworkModel(Model):
         return [[(0, side) for side in inputs.shape[1:-1]]] * len(inputs)
 
     def locate(self, X: Any) -> list[EvidenceMap]:
-        credits_of = NetworkModel.evidence(self, X)  # on the axes of the input itself
+        credits_of = self.evidence(X)
         return [EvidenceMap.over(credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X))]
 
 

@@ -3,7 +3,8 @@
 import os
 import textwrap
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,15 @@ def plot_evidence(
     columns: Sequence[str] | None,
     path: str | os.PathLike[str],
 ) -> None:
+    """Save an `evidence_figure`."""
+    with evidence_figure(model, X, panels, columns) as figure, replacing(path) as draft:
+        figure.savefig(draft, format=figure_format(path))
+
+
+@contextmanager
+def evidence_figure(
+    model: Any, X: Any, panels: Sequence[tuple[int, str, np.ndarray]], columns: Sequence[str] | None
+) -> Iterator[Figure]:
     """A panel for each row of `X`, title and evidence. `columns` name the evidence's parts, if they have names."""
     across, down = min(len(panels), _ACROSS), -(-len(panels) // _ACROSS)
     previews = model.previews(X, np.array([row for row, _, _ in panels]))
@@ -47,8 +57,7 @@ def plot_evidence(
                     _bars(axes, evidence.ravel(), columns or [str(part + 1) for part in range(evidence.size)])
         sides = "raises the prediction; blue: lowers it", "for the prediction; blue: against it"
         figure.supxlabel(f"Red: {sides[hasattr(model, 'classes_')]}", fontsize=8)
-        with replacing(path) as draft:
-            figure.savefig(draft, format=figure_format(path))
+        yield figure  # to be saved under these settings, by which users' text stays text
 
 
 def _drawable(text: str) -> str:

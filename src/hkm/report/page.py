@@ -20,6 +20,7 @@ from hkm.report.galleries import mistakes, suspects
 from hkm.report.html import write_html
 from hkm.report.pictures import templates
 from hkm.report.sections import label_sections, target_sections
+from hkm.report.spectrograms import spectrogram_section
 from hkm.report.stress import stress_section
 from hkm.runtime.atomic import check_writable
 from hkm.runtime.errors import InputError, check_number
@@ -100,6 +101,7 @@ def write_page(
     if test is not None and test_score is None:
         test_score = test.evaluation.score
     contents = {**_contents(model, X, names), "stress": stress_section(model, X, test)}
+    contents["spectrograms"] = spectrogram_section(model, X, test)
     write_html("page.html", {**contents, "test_score": test_score, "test": tested}, path)
 
 

@@ -3,10 +3,11 @@
 import io
 
 import numpy as np
+from matplotlib import colormaps
 from PIL import Image
 
-from hkm.auto.previews import Picture, Preview, Trace
-from hkm.layers import Conv, Dense, Network, PatchNorm
+from hkm.auto.previews import Picture, Preview, Spectrogram, Trace
+from hkm.layers import Conv, Dense, FilterBank, Network, PatchNorm
 from hkm.layers.structure import walk
 from hkm.report.charts import BLUE, data_address
 
@@ -20,6 +21,9 @@ def thumbnail(preview: Preview | None, side: int) -> str | None:
     match preview:
         case Picture(pixels):
             return _png(pixels, side)
+        case Spectrogram(levels=levels):
+            shades = colormaps["magma"]((levels - levels.min()) / (np.ptp(levels) or 1), bytes=True)[..., :3]
+            return _png(np.asarray(Image.fromarray(shades).resize((_SIDE, _SIDE), Image.Resampling.BOX)), side)
         case Trace(samples):
             return _trace(samples)
     return None
@@ -28,19 +32,21 @@ def thumbnail(preview: Preview | None, side: int) -> str | None:
 def templates(network: Network | None) -> list[tuple[str, list[str]]]:
     """A caption and some pictures for each size of template that looks at the input itself."""
     found: dict[tuple[int, ...], np.ndarray] = {}
-    before, channels = None, None
+    before, channels, unit = None, None, "pixels"
     for layer in walk(() if network is None else network.layers):
         if isinstance(layer, Conv | Dense) and isinstance(bank := layer.templates, np.ndarray):
             if isinstance(layer, Dense) and isinstance(before, PatchNorm):
                 size = before.size if isinstance(before.size, tuple) else (before.size,) * 2
                 bank = bank.reshape(len(bank), *size, -1) if bank[0].size % np.prod(size) == 0 else bank
+            if unit != "pixels" and bank.ndim == 4:  # as a spectrogram is drawn: time across, and frequency upwards
+                bank = np.rot90(bank, axes=(1, 2))
             channels = channels or bank.shape[-1]
             if bank.ndim > 2 and bank.shape[-1] == channels and np.prod(bank.shape[1:-1]) > 1:
                 found.setdefault(bank.shape[1:-1], bank)
-        before = layer
+        before, unit = layer, "(bands x frames)" if isinstance(layer, FilterBank) else unit
     return [
         (
-            " x ".join(map(str, size)) + (" samples" if len(size) == 1 else " pixels"),
+            " x ".join(map(str, size)) + (" samples" if len(size) == 1 else f" {unit}"),
             list(map(_template, bank[:_TEMPLATES])),
         )
         for size, bank in list(found.items())[:_TEMPLATE_SETS]

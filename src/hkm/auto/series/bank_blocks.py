@@ -12,6 +12,7 @@ STRETCHES = 3  # of time, where the order of events counts: a start, a middle an
 
 _WINDOW_PER_ROOT = 4  # times the root of the length, so that longer series gain both frames and resolution
 _WIDEST_WINDOW = 4096  # a tenth of a second of sound
+_WINDOW_PER_BAND = 16  # samples: a longer window mostly comes with a higher rate, and so more octaves
 _ENOUGH_FRAMES = 48  # with fewer, windows overlap by three quarters instead of half
 _FLOOR = 1e-3  # 30 dB under the usual power: what is fainter tells more of the recording than of the source
 _MOST_VALUES = 512  # bands times channels, so that a frame can be whitened
@@ -39,8 +40,10 @@ _FINE_BLOCKS = (*_COARSE_BLOCKS[:3], _Block((1, 2)), _Block((2, 4)))
 _FRAME_BLOCKS = (_Block((1, 1)), _Block((2, 2), center=True))
 
 
-def usual_window(length: int) -> int:
-    return min(2 ** ceil(log2(_WINDOW_PER_ROOT * sqrt(length))), _WIDEST_WINDOW)
+def usual_bank(shape: Shape, *, steady: bool) -> FilterBank:
+    """A `steady` source is known by its lines. One that comes and goes gets wide bands, which forgive its pitch."""
+    window = min(2 ** ceil(log2(_WINDOW_PER_ROOT * sqrt(shape[0]))), _WIDEST_WINDOW)
+    return bank_for(shape, window, FINE if steady else min(max(window // _WINDOW_PER_BAND, COARSE), FINE // 2))
 
 
 def bank_for(shape: Shape, window: int, bands: int) -> FilterBank:
@@ -70,8 +73,9 @@ class BankDesign:
     def described(self) -> dict[str, str]:
         form = "a picture" if self.picture else "channels"
         when = f"global and over {self.stretches} stretches" if self.stretches > 1 else "global"
+        held = f"the envelopes of {self.bank.bands} bands, in windows of {self.bank.size:,} samples"
         return {
-            "views": f"a filter bank as {form}: the envelopes of {self.bank.bands} bands, in windows of {self.bank.size:,}",
+            "views": f"a filter bank as {form}: {held}",
             "pooling": f"{when} in time" + ", local in frequency" * self.picture,
         }
 

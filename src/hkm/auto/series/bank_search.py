@@ -13,7 +13,7 @@ import numpy as np
 
 from hkm.auto.head import probe, sample_rows, unit_gram
 from hkm.auto.recipe import Settings
-from hkm.auto.series.bank_blocks import COARSE, FINE, STRETCHES, BankDesign, bank_for, usual_window
+from hkm.auto.series.bank_blocks import COARSE, FINE, STRETCHES, BankDesign, bank_for, usual_bank
 from hkm.auto.series.blocks import factors
 from hkm.auto.series.features import SeriesFeatures
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake
@@ -30,6 +30,8 @@ from hkm.runtime.tiles import map_tiles, rows_per_tile, spans
 _LEAST_LENGTH = 256  # samples; fewer give too small a picture
 _LEAST_CYCLES = 32  # in a series, at its typical frequency; with fewer it has a shape rather than a spectrum
 _GAUGED_ITEMS = 16  # series whose cycles are counted
+_STEADY = 0.7  # a swing of 3 dB, which a running machine stays under
+_SWING_STRETCHES, _SILENCE = 8, 1e-3  # so few that each holds several of a machine's knocks; a share of the mean power
 _TEMPLATE_VALUES = 2e6  # of the pictures that templates are drawn from
 _TILE_ROWS = 16  # at most, so that a probe keeps several threads busy
 _FEWEST_ROWS = 24  # in a probe, however long the series are, if the memory allows
@@ -71,7 +73,8 @@ def choose_bank(series: Series, task: Task, intake: SeriesIntake, settings: Sett
     size = intake.shape[1] * series.samples / len(series)
     count = min(effort.rows, max(effort.samples / size, _FEWEST_ROWS), max(current().memory / _SAMPLE_BYTES / size, 4))
     rows = sample_rows(task, int(count), seed)
-    search = _BankSearch(series, rows, task[rows], intake, seed)
+    usual = BankDesign(usual_bank(intake.shape, steady=bool(np.mean([_swing(item) for item in gauged]) < _STEADY)))
+    search = _BankSearch(series, rows, task[rows], intake, usual, seed)
     if (treatment := search.gain(settings.gain)) is None or (design := search.design(treatment)) is None:
         return None
     group = "negate" if group == "auto" else group  # which costs nothing, since a bank is blind to the sign
@@ -93,10 +96,20 @@ def _cycles(item: np.ndarray) -> float:
     return len(item) * float(np.arcsin(min(ratios.max() / 2, 1))) / np.pi
 
 
+def _swing(item: np.ndarray) -> float:
+    """The deviation of the log power over stretches of a series."""
+    powers = np.array([part.var(axis=0).sum() for part in np.array_split(item, min(_SWING_STRETCHES, len(item)))])
+    return float(np.log(_SILENCE + powers / (powers.mean() or 1)).std())
+
+
 def _summary(picture: np.ndarray) -> np.ndarray:
-    """Each band's mean, its deviation, and its mean change from frame to frame."""
-    changes = np.abs(picture[1:] - picture[:-1]).sum(axis=0) / len(picture)
-    return np.concatenate([picture.mean(axis=0), picture.std(axis=0), changes], axis=None)
+    """For each band: the mean, the deviation and the mean change; and the trend and the glide, which see order."""
+    changes, frames = picture[1:] - picture[:-1], len(picture)
+    slopes = np.diff(picture[1:] + picture[:-1], axis=1)
+    glides = (slopes * (changes[:, 1:] + changes[:, :-1])).sum(axis=0)  # their sign tells a rising tone from a falling
+    trends = np.tensordot(np.linspace(-1, 1, frames, dtype=np.float32), picture, 1)
+    sums = picture.sum(axis=0), np.abs(changes).sum(axis=0), trends, glides
+    return np.concatenate([picture.std(axis=0), *(each / frames for each in sums)], axis=None)
 
 
 @dataclass
@@ -107,14 +120,11 @@ class _BankSearch:
     rows: np.ndarray
     task: Task
     intake: SeriesIntake
+    usual: BankDesign
     seed: int
     _held: dict[tuple[bool, str], Batch] = field(default_factory=dict)
     _pictures: dict[tuple[FilterBank, str], list[np.ndarray]] = field(default_factory=dict)
     _known: dict[tuple[BankDesign | str, str], np.ndarray] = field(default_factory=dict)
-
-    @property
-    def usual(self) -> BankDesign:
-        return BankDesign(bank_for(self.intake.shape, usual_window(self.intake.length), FINE))
 
     def gain(self, asked: str) -> str | None:
         """The treatment for a bank; None if summaries of its bands already show that the waveform is far better."""
@@ -146,7 +156,8 @@ class _BankSearch:
         yield replace(design, stretches=STRETCHES)
 
     def _other_bands(self, design: BankDesign) -> Iterator[BankDesign]:
-        yield replace(design, bank=bank_for(self.intake.shape, design.bank.size, COARSE))
+        for bands in (COARSE, FINE):
+            yield replace(design, bank=bank_for(self.intake.shape, design.bank.size, bands))
 
     def _other_windows(self, design: BankDesign) -> Iterator[BankDesign]:
         for window in (design.bank.size // 2, design.bank.size * 2):
