@@ -109,3 +109,25 @@ def test_the_command(tmp_path):
     assert "the given" in run("export", RELEASED / "table_file.hkm", *out, "--check", RELEASED / "drinks.csv").stdout
     assert "backbone" in refusal("export", RELEASED / "backbone.hkm", *out)
     assert "KernelRidgeClassifier" in refusal("export", RELEASED / "ridge_classes.hkm", *out)
+
+
+@pytest.mark.parametrize("kind", ["image", "series", "table"])
+def test_detectors_give_scores_verdicts_and_maps(export, kind):
+    if kind == "image":
+        X = marked_images(24, classes=1)[0][..., None]
+        new = marked_images(4, seed=1)[0][..., None]
+        feeds, symmetry = {"images": new}, "flip"
+    elif kind == "series":
+        X, new = bursts(48)[0][::2, :, None], np.tile(bursts(4, seed=1)[0], 2)[..., None].astype(np.float32)
+        new[1, 120:] = np.nan
+        feeds, symmetry = {"series": new}, "reverse"
+    else:
+        X, new = orders(80, 0)[0][["price", "score"]], pd.DataFrame({"price": [1.0, 90, 1], "score": ["Red", "", "x"]})
+        feeds, symmetry = {"price": new["price"].to_numpy(), "score_": new["score"].to_numpy(object)}, None
+    model = hkm.HKMDetector(kind=kind, effort="low", symmetry=symmetry).fit(X)
+    found = export(model)[0](**feeds)
+    np.testing.assert_allclose(found["score"], model.score_samples(new), rtol=2e-3, atol=2e-3)
+    assert found["prediction"].tolist() == model.predict(new).tolist()
+    for values, expected in () if kind == "table" else zip(found["map"], model.locate(new), strict=True):
+        np.testing.assert_allclose(values[: len(expected.values)], expected.values, rtol=2e-3, atol=1e-2)
+        assert np.isnan(values[len(expected.values) :]).all()

@@ -23,7 +23,7 @@ def export(
 ) -> None:
     """Write a model as one ONNX file, which runs without Python."""
     check_output(output, [model, *(check or ())], "ONNX")
-    estimator = load_automatic(model, "hkm export")
+    estimator = load_automatic(model, "hkm export", detectors=True)
     X = read(check, like=estimator, labels=False).X if check else None
     difference = hkm.export(estimator, output, X=X)
     print_facts(

@@ -6,6 +6,7 @@ from typing import Any
 import onnx
 
 import hkm
+from hkm.exporting import detectors  # noqa: F401  (registers its readings)
 from hkm.exporting.checking import largest_difference
 from hkm.exporting.graph import OPSET, Graph
 from hkm.exporting.models import reading
@@ -24,8 +25,7 @@ _ROUNDED_TOLERANCE = 1e-2  # where features are rounded or thresholded, so that 
 def checked_file(estimator: Any, X: Any) -> tuple[bytes, float]:
     """The file, and the largest difference from hkm's answers on some of `X`, or on generated inputs."""
     graph, (port, each, finish) = Graph(), reading(estimator.model_)
-    scores, _ = finish(*port.for_each(graph, each))
-    named = outputs(estimator, scores)
+    named = outputs(estimator, *finish(*port.for_each(graph, each)))
     for name, output in named.items():
         graph.output(name, output.values, ("n", *output.shape))
     file = _serialised(graph, {**_described(estimator), **port.described()})
@@ -54,7 +54,9 @@ def _serialised(graph: Graph, metadata: dict[str, Any]) -> bytes:
         producer_name="hkm",
         producer_version=hkm.__version__,
     )
-    onnx.helper.set_model_props(file, {key: json.dumps(value) for key, value in metadata.items() if value})
+    onnx.helper.set_model_props(
+        file, {key: json.dumps(value) for key, value in metadata.items() if value not in (None, ())}
+    )
     return bytes(file.SerializeToString())
 
 
@@ -63,6 +65,7 @@ def _described(estimator: Any) -> dict[str, Any]:
     return {
         "kind": estimator.kind_,
         "classes": plain_labels(estimator.classes_).tolist() if hasattr(estimator, "classes_") else None,
+        "threshold": getattr(estimator, "offset_", None),
         **{name: getattr(files, name, None) for name in ("targets", "rate", "window", "hop")},
     }
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from hkm.exporting.outputs import Output, answers
+from hkm.exporting.outputs import Output, answers, located
 from hkm.exporting.ports import Example
 from hkm.runtime.errors import InputError
 from hkm.runtime.resources import current
@@ -17,7 +17,7 @@ from hkm.runtime.resources import current
 def largest_difference(
     file: bytes, estimator: Any, outputs: Mapping[str, Output], examples: Iterable[Example]
 ) -> float:
-    """Between ONNX Runtime's outputs and hkm's, each in its unit. NaN in either counts as infinite."""
+    """Between ONNX Runtime's outputs and hkm's, each in its unit."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = current().threads, 3
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
@@ -26,10 +26,17 @@ def largest_difference(
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # generated inputs may be unlike the training data
         for X, feeds in examples:
-            expected = answers(estimator, X)
+            expected = answers(estimator, X) | ({"map": located(estimator, X)} if "map" in outputs else {})
             for name, found in zip(expected, session.run(list(expected), feeds)):
-                alike = found.shape == expected[name].shape
-                differences.append(np.max(np.abs(found - expected[name]) / outputs[name].unit) if alike else np.inf)
+                differences.append(_difference(found, expected[name], outputs[name]))
     if not differences:
         raise InputError("None of the given inputs has the bands of the training images, so none can check the export.")
-    return float(np.nan_to_num(np.max(differences), nan=np.inf, posinf=np.inf))
+    return max(differences)
+
+
+def _difference(found: np.ndarray, expected: np.ndarray, output: Output) -> float:
+    known = ~np.isnan(expected)
+    if found.shape != expected.shape or not np.array_equal(~np.isnan(found), known):
+        return np.inf
+    units = np.maximum(np.abs(expected) * output.unbounded, output.unit)
+    return float(np.max(np.abs(found - expected) / units, where=known, initial=0))

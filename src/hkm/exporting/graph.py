@@ -56,17 +56,22 @@ class Graph:
         return self.constant(value, dtype)
 
     def add(
-        self, operator: str, *inputs: Any, dtype: DTypeLike | None = None, ndim: int | None = None, **how: Any
+        self,
+        operator: str,
+        *inputs: Any,
+        dtype: DTypeLike | None = None,
+        ndim: int | None = None,
+        unused: int = 0,
+        **how: Any,
     ) -> Tensor:
-        """One node with one output, which has the first input's type and rank unless others are given."""
-        given = [None if each is None else self.tensor(each) for each in inputs]
-        assert given[0] is not None
+        """One node. Its output has the first input's type and rank unless others are given; `unused` ones follow."""
+        first = self.tensor(inputs[0])
+        names = ["" if each is None else self.tensor(each).name for each in inputs]
         out = Tensor(
-            self, self._new_name(), given[0].dtype if dtype is None else dtype, given[0].ndim if ndim is None else ndim
+            self, self._new_name(), first.dtype if dtype is None else dtype, first.ndim if ndim is None else ndim
         )
-        self.nodes.append(
-            helper.make_node(operator, ["" if each is None else each.name for each in given], [out.name], **how)
-        )
+        outputs = [out.name, *(self._new_name() for _ in range(unused))]
+        self.nodes.append(helper.make_node(operator, names, outputs, **how))
         return out
 
     def vector(self, numbers: Sequence[Any]) -> Tensor:

@@ -27,8 +27,8 @@ class Reading(NamedTuple):
 
 @singledispatch
 def reading(model: object) -> Reading:
-    if name := getattr(model, "backbone_name", None):
-        raise InputError(f"The backbone {name} cannot be exported, since its weights are not in the model.")
+    if backbone := getattr(model, "backbone", None):
+        raise InputError(f"The backbone {backbone.name} cannot be exported, since its weights are not in the model.")
     raise InputError(f"A {type(model).__name__} cannot be exported.")
 
 

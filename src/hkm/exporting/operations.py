@@ -87,6 +87,10 @@ def _round(x: Any, decimals: int = 0) -> Any:
     return np.rint(x * 10.0**decimals) / 10.0**decimals
 
 
+def _einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:
+    return a.graph.add("Einsum", a, b, ndim=len(equation.partition("->")[2]), equation=equation)
+
+
 def squares(x: Tensor, axis: Any = -1, *, keepdims: bool = True) -> Tensor:
     """The sum of squares, in one pass."""
     return _reduced("ReduceSumSquare", x, axis, keepdims=keepdims)
@@ -151,7 +155,8 @@ _OTHERS: dict[Any, Callable[..., Any]] = {
     np.cumsum: lambda x, axis: x.graph.add("CumSum", x.astype(np.result_type(x.dtype, 1)), np.int64(axis)),
     np.concatenate: _concatenate,
     np.hstack: partial(_concatenate, axis=1),
-    np.column_stack: lambda columns: _concatenate([each[:, None] for each in columns], 1),
+    np.column_stack: lambda columns: _concatenate([each[:, None] if each.ndim == 1 else each for each in columns], 1),
+    np.einsum: _einsum,
     np.moveaxis: _moveaxis,
     np.result_type: lambda *parts: np.result_type(
         *(each.dtype if isinstance(each, Tensor) else each for each in parts)

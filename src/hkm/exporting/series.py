@@ -17,6 +17,7 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.sampling import draw_rows
 
 _CHECKED = 16  # series that the check runs both ways
+_SPARE_CELLS = 64  # by which the map of a very short series may be longer than it
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,18 @@ def series_inputs(intake: SeriesIntake, samples: Any, network: Network | None = 
     below = np.floor(at).astype(np.int64)
     values = _between(values[below], values[np.minimum(below + 1, last)], (at - below).astype(np.float32)[:, None])
     return Maps.fixed(values[None], intake.shape)
+
+
+def ragged(cells: Any, samples: Any) -> tuple[Any, Any]:
+    """A series' map (cells, outputs) filled up with NaN to a length that its whole batch shares, and its own length."""
+    graph, count = cells.graph, cells.length(0)
+    pads = graph.vector([0, 0, samples.length(0) + _SPARE_CELLS - count, 0])
+    return graph.add("Pad", cells.astype(np.float32), pads, np.float32(np.nan)), count
+
+
+def trimmed(maps: Any, counts: Any) -> Any:
+    """A stack of `ragged` maps, cut to the longest."""
+    return maps[:, : counts.max(0)]
 
 
 def _takes_any_length(network: Network, shape: tuple[int, int]) -> bool:

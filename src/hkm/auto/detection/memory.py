@@ -28,7 +28,7 @@ from hkm.runtime.tiles import CACHE_BYTES, rows_per_tile, spans, stack_tiles
 
 _SHARPNESS = 4.0  # an entry as far as the k nearest are on average weighs e^-4 of one on the spot
 _SCATTER = 0.15  # enough that the middle of a hole among the entries is not taken for normal
-_TINY = 1e-12  # a width for a window among equal entries
+TINY = 1e-12  # a width for a window among equal entries
 _LEAST_EXPONENT = -60.0  # smaller weights count for nothing, and underflow is slow
 _LEAST_ROWS = 48  # of a product with the entries, which repay reading them
 
@@ -85,7 +85,7 @@ class Memory:
         count = min(self.neighbours, len(self.entries))
         least = np.partition(squares, count - 1, axis=1)[:, :count]
         exponents = np.maximum(squares - np.sort(least, axis=1)[:, [min(1, count - 1)]], 0)
-        exponents *= -self.sharpness / (least.mean(axis=1, keepdims=True) + _TINY)
+        exponents *= -self.sharpness / (least.mean(axis=1, keepdims=True) + TINY)
         weights = np.exp(np.maximum(exponents, _LEAST_EXPONENT, out=exponents), out=exponents)
         totals = weights.sum(axis=1)
         means = -0.5 * (weights @ panel[:-1].T) / totals[:, None]

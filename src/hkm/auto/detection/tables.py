@@ -55,7 +55,7 @@ class TableDetector(DetectorModel):
 
     def maps(self, items: np.ndarray) -> list[np.ndarray]:
         sources = self.encoding.sources
-        unknown = [~items[:, sources == place].any(axis=1) for place in _labelled(self.encoding)]
+        unknown = [~items[:, sources == place].any(axis=1) for place in labelled(self.encoding)]
         return [np.column_stack([items, *map(np.multiply, unknown, self.surprises)]).astype(np.float32)]
 
     def extents(self, X: Any) -> list[Extent]:
@@ -65,7 +65,7 @@ class TableDetector(DetectorModel):
         """The columns in which each row departs most from its neighbours."""
         encoding, memory, table = self.encoding, self.scales[0].memory, as_columns(read_whole(X))
         columns, shown = encoding.select(table)[0], []
-        sources = np.append(encoding.sources, _labelled(encoding)).astype(np.intp)
+        sources = np.append(encoding.sources, labelled(encoding)).astype(np.intp)
         for row in rows:
             (features,) = self.maps(encoding.encode(table.take(np.array([row]))))
             steps = (features - memory.offset) / memory.scale
@@ -97,7 +97,7 @@ def detect_table(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitte
     counts, sources = np.count_nonzero(encoded, axis=0), encoding.sources
     surprises = [
         _SURPRISE if counts[sources == place].min() >= _SETTLED else encoding.columns[place].mark
-        for place in _labelled(encoding)
+        for place in labelled(encoding)
     ]
     choices = {"columns": f"{len(encoding.columns):,} of {encoding.count:,} in use"}
     choices |= {"left out": dropped} if encoding.dropped else {}
@@ -107,7 +107,7 @@ def detect_table(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitte
     return fit_scales(model, encoded, groups, [design], settings, most=most, join_copies=False)
 
 
-def _labelled(encoding: TableEncoding) -> list[int]:
+def labelled(encoding: TableEncoding) -> list[int]:
     return [place for place, column in enumerate(encoding.columns) if isinstance(column, LabelColumn)]
 
 
