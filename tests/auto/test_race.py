@@ -39,6 +39,7 @@ def test_the_usual_option_stays_unless_beaten_by_the_margin(race):
     race, _ = race
     assert race.winner([1.0], [1.2], margin=0) == 1.2
     assert race.winner([1.0], [1.2], margin=10) == 1.0
+    assert race.winner([1.0], [1.2], margin=0, credit=0.9) == 1.0
 
 
 def test_a_lone_finalist_runs_only_for_its_score(race):

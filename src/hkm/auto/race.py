@@ -32,8 +32,9 @@ class Race(Generic[Option]):
         self._heat_scores: dict[Option, float] = {}
         self._final_scores: dict[Option, float] = {}
 
-    def winner(self, usual: Sequence[Option], others: Sequence[Option], margin: float) -> Option:
-        """The option of least loss. One of the `others` must beat the `usual` ones by `margin` standard errors."""
+    def winner(self, usual: Sequence[Option], others: Sequence[Option], margin: float, credit: float = 0) -> Option:
+        """The option of least loss. One of the `others` must beat the `usual` ones by `margin` standard errors, and
+        by the share `credit` of their loss."""
         if len(usual) + len(others) > 1 and len(self.task) >= _LEAST_FOR_HEAT:
             losses = self._run([*usual, *others], replace(self.task[:HEAT_ROWS], trials=None), self._heat_scores)
             leader, bar = (min((losses[option] for option in some), key=np.mean) for some in (losses, usual))
@@ -48,7 +49,8 @@ class Race(Generic[Option]):
         losses = self._run(finalists, self.task, self._final_scores)
         if usual:
             bar = min((losses[option] for option in usual), key=np.mean)
-            others = [option for option in others if gain(bar, losses[option], margin) > 0]
+            least = credit * bar.mean()
+            others = [one for one in others if gain(bar, losses[one], margin) > 0 and gain(bar, losses[one], 0) > least]
         return min([*usual, *others], key=lambda option: losses[option].mean())
 
     def scores(self, winner: Option) -> dict[Option, float]:

@@ -8,7 +8,7 @@ import numpy as np
 from hkm.runtime.byte_products import LARGEST, Segments, byte_products
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import current
-from hkm.runtime.tiles import map_tiles, spans
+from hkm.runtime.tiles import CACHE_BYTES, map_tiles, spans
 from hkm.runtime.word_products import suits_words, word_products
 
 _STEP = 1 / 6  # of a deviation: kept features are bytes, whose rounding adds 0.2% to their variance
@@ -17,6 +17,7 @@ _LEAST_SIDE, _MOST_SIDE = 512, 1024  # of a tile of products: each row is packed
 _TILES_IN_BUDGET = 6  # so that several threads can work in half of it
 _SIDE_STEP = 64  # a side is a multiple of this, which fills whole panels
 _CACHED_ROWS = 64  # of a chunk, as floats
+_LEAST_MEASURED = 512  # columns in a tile of means and deviations, so that Python's share does not show
 CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 
 
@@ -42,7 +43,8 @@ class Scaler:
             part = features[:, span]
             return np.stack([part.mean(axis=0, dtype=np.float64), (part - part[0]).std(axis=0)])
 
-        mean, deviation = np.hstack(list(map_tiles(measure, spans(features.shape[1], 512))))
+        columns = max(_LEAST_MEASURED, int(CACHE_BYTES // (4 * len(features))))
+        mean, deviation = np.hstack(list(map_tiles(measure, spans(features.shape[1], columns))))
         scale = deviation + (max(0.05 * deviation.mean(), 1e-5 * np.abs(mean).mean()) or 1.0)
         shares = np.ones(len(scale)) if shares is None else shares
         weight = np.sqrt(shares / max(np.sum(shares * (deviation / scale) ** 2), 1e-3 * shares.sum()))

@@ -26,6 +26,7 @@ from hkm.runtime.simd import (
     splat,
     sqrt,
     store,
+    store_six,
     total,
 )
 from hkm.runtime.words import add_pairs, paired
@@ -143,7 +144,7 @@ def _whiten(cells: np.ndarray, whitening: Whitening, unit: float, scratch: Scrat
             d = add_product(d, value, splat(row, row[3]))
             e = add_product(e, value, splat(row, row[4]))
             f = add_product(f, value, splat(row, row[5]))
-        _store_six(white, group * TOGETHER * LANES, LANES, (a, b, c, d, e, f))
+        store_six(white, group * TOGETHER * LANES, LANES, (a, b, c, d, e, f))
     a = b = splat(cells, 0)
     for at in range(0, white.size, 2 * LANES):
         a += load(white, at) * load(white, at)
@@ -153,16 +154,6 @@ def _whiten(cells: np.ndarray, whitening: Whitening, unit: float, scratch: Scrat
     for at in range(0, white.size // 2, LANES):
         store(scratch.words, first + at, paired(load(white, 2 * at) * scale, load(white, 2 * at + LANES) * scale))
     store(scratch.lengths, first + white.size // 2, length / sqrt(sqrt(a + b + whitening.floor)) * unit)
-
-
-@inlined
-def _store_six(array: np.ndarray, at: int, step: int, vectors: Any) -> None:
-    store(array, at, vectors[0])
-    store(array, at + step, vectors[1])
-    store(array, at + 2 * step, vectors[2])
-    store(array, at + 3 * step, vectors[3])
-    store(array, at + 4 * step, vectors[4])
-    store(array, at + 5 * step, vectors[5])
 
 
 @apart
@@ -185,7 +176,7 @@ def _multiply(
                     a, b = add_pairs(a, weight, i0[word]), add_pairs(b, weight, i1[word])
                     c, d = add_pairs(c, weight, i2[word]), add_pairs(d, weight, i3[word])
                     e, f = add_pairs(e, weight, i4[word]), add_pairs(f, weight, i5[word])
-                _store_six(target, panel * LANES, products.shape[2], (a, b, c, d, e, f))
+                store_six(target, panel * LANES, products.shape[2], (a, b, c, d, e, f))
 
 
 @apart

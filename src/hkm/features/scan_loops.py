@@ -3,12 +3,25 @@
 Every position goes through the same arithmetic, so a shifted signal gives the same responses.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import add_product, floats, inlined, lanes, load, maximum, no_counts, skip, splat, store, tally
+from hkm.runtime.simd import (
+    add_product,
+    floats,
+    inlined,
+    lanes,
+    load,
+    maximum,
+    no_counts,
+    skip,
+    splat,
+    store,
+    store_six,
+    tally,
+)
 
 ZERO, CIRCULAR, REFLECT = range(3)
 STEPS, RAMPS, WINS = range(3)  # the sums that are kept for each template, in a plane each
@@ -55,16 +68,16 @@ def scan(items: np.ndarray, cells: np.ndarray, bank: Bank, scratch: Scratch, fla
                     for start in range(cells[cell, 0], cells[cell, 1], RUN):
                         size = min(RUN, cells[cell, 1] - start)
                         for rival in range(bank.rivals):
-                            _respond(skip(flat, start), size, bank, scratch.taps, pack + rival, rival, responses)
+                            own = skip(responses, (1 + rival) * RUN * step)
+                            _respond(skip(flat, start), size, bank, scratch.taps, pack + rival, own)
+                        _compete(responses, size, bank.rivals)
                         for rival in range(bank.rivals):
                             at = (item * len(cells) + cell) * PLANES * width + (pack + rival) * step
                             _count(responses, skip(responses, (1 + rival) * RUN * step), size, bank.ramps, out, at)
 
 
 @inlined
-def _respond(
-    samples: np.ndarray, size: int, bank: Bank, taps: np.ndarray, panel: int, rival: int, responses: np.ndarray
-) -> None:
+def _respond(samples: np.ndarray, size: int, bank: Bank, taps: np.ndarray, panel: int, responses: np.ndarray) -> None:
     """One panel's responses at `size` positions."""
     step, weights = lanes(responses), bank.weights
     for row in range(0, size, TOGETHER):
@@ -77,21 +90,20 @@ def _respond(
             d = add_product(d, weight, splat(own, own[3]))
             e = add_product(e, weight, splat(own, own[4]))
             f = add_product(f, weight, splat(own, own[5]))
-        best = skip(responses, row * step)
-        _keep(best, 0, rival, a)
-        _keep(best, step, rival, b)
-        _keep(best, 2 * step, rival, c)
-        _keep(best, 3 * step, rival, d)
-        _keep(best, 4 * step, rival, e)
-        _keep(best, 5 * step, rival, f)
+        store_six(responses, row * step, step, (a, b, c, d, e, f))
 
 
 @inlined
-def _keep(best: np.ndarray, at: int, rival: int, response: Any) -> None:
-    """The first rival is compared with itself. A branch here would become a masked store, which is very slow."""
-    plane = RUN * lanes(best)
-    store(best, at + (1 + rival) * plane, response)
-    store(best, at, maximum(response, load(best, at + (rival == 0) * plane)))
+def _compete(responses: np.ndarray, size: int, rivals: int) -> None:
+    """Give the first plane the largest response among the rivals."""
+    step = lanes(responses)
+    for row in range(0, size, 2):
+        a = b = splat(responses, -np.inf)
+        for rival in range(rivals):
+            at = ((1 + rival) * RUN + row) * step
+            a, b = maximum(a, load(responses, at)), maximum(b, load(responses, at + step))
+        store(responses, row * step, a)
+        store(responses, (row + 1) * step, b)
 
 
 @inlined

@@ -75,7 +75,8 @@ class Classification(Labelling):
 
     def row_losses(self, scores: np.ndarray) -> np.ndarray:
         """The log-loss at the best temperature."""
-        return -np.sum(self.targets * special.log_softmax(scores / self.temperature(scores), axis=1), axis=1)
+        logits = _below_the_best(scores) / self.temperature(scores)
+        return np.einsum("ij,ji->i", self.targets, np.log(np.exp(logits).sum(axis=0)) - logits)
 
     def log_losses(self, chances: np.ndarray) -> np.ndarray:
         return surprise(np.sum(self.targets * chances, axis=1))
@@ -103,15 +104,15 @@ class Classification(Labelling):
         The true class counts as n / (n + 1) certain, which keeps T above 0 when the scores make no error.
         """
         doubt = 1 / (len(scores) + 1)
-        scores = scores - scores.max(axis=1, keepdims=True)
-        wanted = (1 - doubt) * np.sum(self.targets * scores, axis=1) + doubt * scores.mean(axis=1)
+        scores, shares = _below_the_best(scores), self.row_weights / self.row_weights.sum()
+        wanted = (1 - doubt) * np.einsum("ij,ji->i", self.targets, scores) + doubt * scores.mean(axis=0)
         low, high, inverse = 0.0, _COLDEST, _START
         for _ in range(_NEWTON_STEPS):  # the loss is convex in 1 / T, and each step is kept inside a bracket
-            chance = np.exp(inverse * scores)
-            chance /= chance.sum(axis=1, keepdims=True)
-            mean = np.einsum("ij,ij->i", chance, scores)
-            slope = np.average(mean - wanted, weights=self.weights)
-            curve = np.average(np.einsum("ij,ij,ij->i", chance, scores, scores) - mean**2, weights=self.weights)
+            odds = np.exp(inverse * scores)
+            total, weighted = odds.sum(axis=0), odds * scores
+            mean = weighted.sum(axis=0) / total
+            slope = (shares * (mean - wanted)).sum()
+            curve = (shares * ((weighted * scores).sum(axis=0) / total - mean**2)).sum()
             low, high = (low, inverse) if slope > 0 else (inverse, high)
             step = inverse - slope / max(curve, 1e-300)
             step = step if low < step < high else (low + high) / 2
@@ -119,6 +120,12 @@ class Classification(Labelling):
                 return float(1 / step)
             inverse = step
         return float(1 / inverse)
+
+
+def _below_the_best(scores: np.ndarray) -> np.ndarray:
+    """(classes, n): each score less its row's largest. Sums over a few classes are far quicker this way round."""
+    columns = np.ascontiguousarray(scores.T)
+    return columns - columns.max(axis=0)
 
 
 def _ratios(chances: np.ndarray, thresholds: np.ndarray) -> np.ndarray:

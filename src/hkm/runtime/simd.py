@@ -144,6 +144,17 @@ lanes, load, store, splat, skip, _ = _access(VECTOR_BYTES, in_slots=False)
 slot_lanes, get, put, slot_splat, onward, prefetch = _access(SLOT_BYTES, in_slots=True)
 
 
+@inlined
+def store_six(array: Any, at: int, step: int, vectors: Any) -> None:
+    """Store a tuple of six vectors, `step` numbers apart."""
+    store(array, at, vectors[0])
+    store(array, at + step, vectors[1])
+    store(array, at + 2 * step, vectors[2])
+    store(array, at + 3 * step, vectors[3])
+    store(array, at + 4 * step, vectors[4])
+    store(array, at + 5 * step, vectors[5])
+
+
 @intrinsic
 def keep_apart(typer: Any) -> Any:
     """Forbid inlining the function that calls this. Inside a large caller, a loop loses registers to the rest."""

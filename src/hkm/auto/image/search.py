@@ -25,12 +25,13 @@ SYMMETRIES = (None, "flip", "flips", "c4", "d4")
 # A coarse grid gains more than a fine one from the many templates of the final network, so the coarsest is taken
 # whose loss with a few is within its share of the best.
 _CREDITS = (0.2, 0.1, 0.1, 0.1, 0.1)
+_SYMMETRY_CREDIT = 0.1  # a larger group likewise leaves the final network fewer templates, which no probe shows
 _SYMMETRY_GRIDS = (1, 2, 4)  # a symmetry is judged on these together, since the grid is not chosen yet
 _NARROW = 32  # templates in the probes of sizes and patches, each of which takes a pass of its own
 _LARGE_SIDE = 80  # past this an image is judged at its coarsest scale too
 
 # Standard errors by which another option must beat the usual ones.
-_SYMMETRY_MARGIN = 1.5  # all but the left-right flip are seldom right, and leave the final network fewer templates
+_SYMMETRY_MARGIN = 1  # all but the left-right flip are seldom right, and a wrong one costs more than a missed one
 _SIZE_MARGIN = 2  # what a smaller size drops is lost for good
 _PATCH_MARGIN = 1
 
@@ -92,7 +93,7 @@ class ImageSearch:
             return list(map_tiles(lambda group: _mean([main.gram(group, grid) for grid in _SYMMETRY_GRIDS]), groups))
 
         race = Race(self._shuffled, grams)
-        winner = race.winner(candidates[:2], candidates[2:], _SYMMETRY_MARGIN)
+        winner = race.winner(candidates[:2], candidates[2:], _SYMMETRY_MARGIN, _SYMMETRY_CREDIT)
         self.symmetry_scores = {group or "none": score for group, score in race.scores(winner).items()}
         return winner
 

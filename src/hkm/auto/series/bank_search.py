@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from hkm.auto.head import probe, sample_rows, unit_gram
+from hkm.auto.race import gain
 from hkm.auto.recipe import Settings
 from hkm.auto.series.bank_blocks import COARSE, FINE, STRETCHES, BankDesign, bank_for, usual_bank
 from hkm.auto.series.blocks import factors
 from hkm.auto.series.features import SeriesFeatures
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake
-from hkm.auto.series.search import SeriesSearch, gain
+from hkm.auto.series.search import SeriesSearch
 from hkm.data.series import Series
 from hkm.features.fitting import fit_network
 from hkm.layers import FilterBank, Group, Network

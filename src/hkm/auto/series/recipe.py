@@ -11,13 +11,14 @@ from hkm.auto.gain import gain_choice, keeping_is_better
 from hkm.auto.head import GAMMAS, LINEAR, Head, fit_head, sample_rows
 from hkm.auto.head_room import check_head_room, head_columns
 from hkm.auto.network_model import column_shares
+from hkm.auto.race import gain
 from hkm.auto.recipe import Settings
 from hkm.auto.series.bank_blocks import first_bank
 from hkm.auto.series.bank_search import choose_bank
 from hkm.auto.series.blocks import VIEWS, Designer
 from hkm.auto.series.features import SeriesFeatures, resampled
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake, fit_intake
-from hkm.auto.series.search import FACTORS, SeriesSearch, gain
+from hkm.auto.series.search import FACTORS, SeriesSearch
 from hkm.auto.series.views import SeriesViews
 from hkm.data.channels import seems_transposed
 from hkm.data.series import Series

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hkm.auto.head import Scaler, probe_scored, unit_gram
+from hkm.auto.race import gain
 from hkm.auto.series.blocks import ROOT, VIEWS, Designer, FeatureMix, factors
 from hkm.auto.series.features import SeriesFeatures
 from hkm.auto.series.intake import Batch
@@ -167,12 +168,6 @@ class SeriesSearch:
         if (group, views) not in self._plans:
             self._plans[group, views] = SeriesFeatures(Network([self._layers[cyclic, views]], group=group), self.shape)
         return self._plans[group, views].map(items).reshape(len(items), len(views), cells, 2, -1)
-
-
-def gain(before: np.ndarray, after: np.ndarray, errors: float) -> float:
-    """By how much the mean loss falls, less so many standard errors of that."""
-    falls = before - after
-    return float(falls.mean() - errors * falls.std() / np.sqrt(len(falls)))
 
 
 def _each(move: _Move, items: Batch) -> Batch:
