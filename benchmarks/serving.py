@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 from datasets import image_set, npz
 
 import hkm
@@ -23,12 +24,22 @@ def milliseconds(work, *arguments):
     return 1000 * (time.perf_counter() - start)
 
 
+def exported_milliseconds(model, images, folder):
+    """The median time of one image in ONNX Runtime, on one thread."""
+    hkm.export(model, path := Path(folder) / "model.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(path, options)
+    return np.median([milliseconds(session.run, None, {"images": image[None]}) for image in images])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     images = image_set(data, "eurosat")
-    print("| Model | File, MB | Load, ms | First call, ms | One item, ms | Per item of 100, ms |\n" + "|---" * 6 + "|")
+    print("| Model | File, MB | Load, ms | First call, ms | One item, ms | Per item of 100, ms | One in ONNX, ms |")
+    print("|---" * 7 + "|")
     for name, (X, y, X_test, _), options in (
         ("EuroSAT", images, {}),
         ("EuroSAT, low effort, no examples", images, {"effort": "low", "keep_examples": False}),
@@ -41,10 +52,10 @@ def main():
         with hkm.resources(threads=1):
             first, *later = (milliseconds(model.predict_proba, X_test[row : row + 1]) for row in range(31))
             batch = milliseconds(model.predict_proba, X_test[:100]) / 100
-        print(
-            f"| {name} | {size / 1e6:.1f} | {load:.0f} | {first:.0f} | {np.median(later):.1f} | {batch:.2f} |",
-            flush=True,
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            onnx = f"{exported_milliseconds(model, X_test[:30], folder):.1f}" if model.kind_ == "image" else ""
+        times = f"{load:.0f} | {first:.0f} | {np.median(later):.1f} | {batch:.2f} | {onnx}"
+        print(f"| {name} | {size / 1e6:.1f} | {times} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ BLOCKS = {page.name: re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"
 @pytest.mark.parametrize("name", [name for name, blocks in BLOCKS.items() if blocks])
 def test_examples_run(name, tmp_path, monkeypatch):
     code = "\n".join(BLOCKS[name])
-    for extra in re.findall(r"\b(torch|transformers|distributed|zarr)\b", code):
+    for extra in re.findall(r"\b(torch|transformers|distributed|zarr|onnxruntime)\b", code):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(KINDS, "word", None)  # so that the toy kind is gone afterwards
@@ -31,6 +31,8 @@ def test_examples_run(name, tmp_path, monkeypatch):
 def test_docstring_examples_run(path):
     if "torch" in path.parts[-2:]:
         pytest.importorskip("torch")
+    if path.parent.name == "exporting":
+        pytest.importorskip("onnxruntime")
     module = import_module(".".join(path.relative_to(ROOT / "src").with_suffix("").parts))
     assert doctest.testmod(module).failed == 0
 

@@ -53,12 +53,12 @@ class ImagePort(Port):
 
 def image_inputs(intake: ImageIntake, pixels: Any, size: Sequence[Any] | None = None) -> Maps:
     """As `ImageIntake` gives them, for a batch of one, at the intake's size or another."""
-    values = pixels.astype(np.result_type(pixels.dtype, np.float32))
+    values, size = pixels.astype(np.result_type(pixels.dtype, np.float32)), size or intake.size
     if intake.brightness is not None:
         gains = np.abs(values).mean(1, keepdims=True).mean(2, keepdims=True) / intake.brightness.astype(values.dtype)
         values = values / np.where(gains > 0, gains, 1)
-    values = resized((values - intake.offset.astype(values.dtype)).astype(np.float32), size or intake.size)
-    return Maps(values @ intake.mixing, intake.shape, tuple(size or intake.size))
+    values = resized((values - intake.offset.astype(values.dtype)).astype(np.float32), size)
+    return Maps.fixed(values @ intake.mixing, (*size, intake.shape[2]))
 
 
 def resized(values: Any, size: Sequence[Any]) -> Any:

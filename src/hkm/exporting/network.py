@@ -34,6 +34,22 @@ def features(network: Network, item: Maps) -> Maps:
     return maps.holding(np.concatenate([mean, spread], -1), 2 * maps.shape[-1])
 
 
+def averaged_in_place(network: Network, item: Maps) -> Maps:
+    """The network's maps of every transform of one item, each turned back, and averaged."""
+    if network.group is None:
+        return follow(network.layers, item)
+    group = as_group(network.group)
+    maps = _over_orbit(network.layers, item, group)
+    if maps.is_fixed:
+        cells = np.arange(prod(maps.shape[:-1])).reshape(1, *maps.shape[:-1], 1)
+        back = _placed(maps, np.abs(group.orbit(cells)).reshape(-1, cells.size).argsort(axis=1)).values
+    elif "reverse" in group.factors:  # `orbit` puts the reversed ones second
+        back = np.concatenate([maps.values[::2], maps.values[1::2, ::-1]])
+    else:
+        back = maps.values
+    return maps.holding(back.mean(0, keepdims=True))
+
+
 def _over_orbit(layers: Sequence[Layer], item: Maps, group: Group) -> Maps:
     """`layers` on every transform of one item. The recipe's blocks whiten their patches once for all of them."""
     if layers and isinstance(first := layers[0], Concat):
@@ -70,7 +86,11 @@ def _moved(maps: Maps, group: Group) -> Maps:
     """Each of a batch's maps under its own element."""
     if len(maps.shape) == 1:
         return maps
-    moves = permutations(group, (*maps.shape[:-1], 1))
+    return _placed(maps, permutations(group, (*maps.shape[:-1], 1)))
+
+
+def _placed(maps: Maps, moves: np.ndarray) -> Maps:
+    """Each of a batch's maps with its cells in the order of its row of `moves`."""
     moves = moves + moves.shape[1] * np.arange(len(moves))[:, None]
     return maps.holding(maps.values.reshape(-1, maps.shape[-1]).take(moves, 0).reshape(-1, *maps.shape))
 
