@@ -18,6 +18,7 @@ from hkm.runtime.jit import jit
 
 BatchMap = Callable[[np.ndarray], np.ndarray]
 
+_SHORT_LINE = 8192  # numbers, for which a sparse product of its own costs more in Python than in arithmetic
 _DENSE_UP_TO = 128  # cells on an axis; beyond that a pooling matrix is applied as a sparse one
 _FEW_CHANNELS = 4  # up to which one product for an image, though full of zeros, is quicker than one for each row
 
@@ -60,7 +61,10 @@ def pool_linearly(matrices: Sequence[np.ndarray | sparse.csr_array], batch: np.n
     for axis, matrix in enumerate(matrices, start=1):
         before, after = batch.shape[:axis], batch.shape[axis + 1 :]
         lines = batch.reshape(prod(before), matrix.shape[1], -1)
-        if not isinstance(matrix, np.ndarray):
+        if not isinstance(matrix, np.ndarray) and lines[0].size < _SHORT_LINE:
+            together = matrix @ lines.swapaxes(0, 1).reshape(matrix.shape[1], -1)
+            pooled = np.ascontiguousarray(together.reshape(matrix.shape[0], len(lines), -1).swapaxes(0, 1))
+        elif not isinstance(matrix, np.ndarray):
             pooled = np.stack([matrix @ line for line in lines])
         elif axis > 1 and lines.shape[2] <= _FEW_CHANNELS:
             pooled = batch.reshape(len(batch), prod(before[1:]), -1) @ _interleaved(matrix.T, lines.shape[2])
