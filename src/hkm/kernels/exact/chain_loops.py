@@ -17,6 +17,7 @@ from hkm.runtime.simd import (
     keep_apart,
     lanes,
     load,
+    pasted,
     splat,
     store,
 )
@@ -87,7 +88,7 @@ def _copy(source: Any, start: int, target: Any, at: int, count: int) -> None:
         store(target, at + each, load(source, start + each))
 
 
-@inlined
+@pasted
 def _stream(chain: Any, memory: Memory, stage: Any, number: int, backward: bool) -> None:
     """All the sheets of the stage's offset of this `number`, between its source and its sums over the rows."""
     scratch, tracks, height, pitch = memory.scratch, chain.tracks, stage.height, stage.pitch
@@ -136,7 +137,7 @@ def _stream(chain: Any, memory: Memory, stage: Any, number: int, backward: bool)
                 pixels(memory, stage, row, planes, source, backward)
 
 
-@jit(reorder=False)
+@jit(reorder=False, allocates=False)
 def run(chain: Any, memory: Memory, backward: bool) -> None:
     """Forward, leave the result at the end of the states. Backward, take its gradient there to the tables."""
     scratch, tracks = memory.scratch, chain.tracks
@@ -146,7 +147,8 @@ def run(chain: Any, memory: Memory, backward: bool) -> None:
         _, planes, gradients, rings, sums, end = scratch_places(stage, tracks)
         _clear(scratch, 0, planes)
         start, size = (stage.source, stage.size) if backward else (stage.result, stage.result_size)
-        memory.states[start : start + tracks * size] = 0
+        for at in range(start, start + tracks * size):
+            memory.states[at] = 0
         for number in range(stage.offset_count):
             offset = chain.offsets[stage.offsets + number, 0]
             for p in range(width):  # the masks: inside the image, and with a neighbour on the left and on the right
