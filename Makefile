@@ -55,6 +55,7 @@ bench: .venv/dev $(PEERS)/ready
 	@test -d "$(DATA)" || { echo "Name the data folder: make bench DATA=folder" >&2; exit 2; }
 	$(BIN)/python benchmarks/layer.py
 	$(BIN)/python benchmarks/series.py "$(DATA)" --peer-python $(PEERS)/aeon/bin/python
+	$(BIN)/python benchmarks/sound.py "$(DATA)"
 	$(BIN)/python benchmarks/kernels.py "$(DATA)" --peer $(PEERS)/tangents/bin/python
 	for script in images serving tables trust backbones machines densities scale; do \
 		$(BIN)/python benchmarks/$$script.py "$(DATA)" || exit; done

@@ -8,6 +8,7 @@ nav:
   - Using it:
       - Images: images.md
       - Series: series.md
+      - Sound and vibration: sound.md
       - Tables: tables.md
       - Good examples only: detection.md
       - How far to trust a model: trust.md

@@ -18,9 +18,10 @@ from hkm.layers import Concat, Network
 from hkm.layers.base import Shape, chain_shape
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.source import Mapped, Source
-from hkm.runtime.tiles import rows_per_batch, stack_tiles
+from hkm.runtime.tiles import rows_per_batch, spans, stack_tiles
 
 SPREAD_SHARE = 0.25  # of the weight that the mean over the group has
+_MASKED_BYTES = 32e6  # of an input's masked copies at a time, which matters for a long recording
 
 
 class NetworkModel(Model):
@@ -78,7 +79,12 @@ class NetworkModel(Model):
 
     def item_scores(self, items: Source) -> np.ndarray:
         """The scores of what has passed `inputs`."""
-        return self.head.scores(Mapped(self.compute, items, (self.width,)))
+        rows = rows_per_batch(4 * prod(items.shape[1:]), ideal_bytes=_MASKED_BYTES)
+
+        def features(chosen: np.ndarray) -> np.ndarray:
+            return np.vstack([self.compute(items[chosen[span]]) for span in spans(len(chosen), rows)])
+
+        return self.head.scores(Mapped(features, np.arange(len(items)), (self.width,)))
 
     def extents(self, X: Any) -> list[Extent]:
         """The part of each input, in its own pixels or samples, that `inputs` holds."""
