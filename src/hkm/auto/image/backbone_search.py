@@ -39,7 +39,8 @@ _VOTES = 6  # so that a stage's weight is known to a sixth; finer weights fit no
 
 _FEWEST_EXAMPLES = 200  # with fewer, the probes would cost as much as they could save
 _COMPARED_ROWS = 16  # for comparing two ways to the same features, where each image gives thousands of numbers
-_JUDGED_SHARE, _JUDGED_ROWS = 0.2, (100, 400)  # of the examples, on which a size is judged by left-out loss
+_JUDGED_SHARE, _JUDGED_ROWS = 0.2, (100, 400)  # of the examples, on which ways are judged by left-out loss
+_MARGIN = 0.5  # standard errors by which a cheaper way may lose there: few, since what it drops is lost for good
 _SUBGROUPS = {"flip": (None,), "c4": (None,), "flips": (None, "flip"), "d4": (None, "flip", "flips", "c4")}
 
 # By what share of their variance cheaper features may differ.
@@ -50,6 +51,11 @@ _UNSEEN_ROUNDING = 0.002  # a few times what the head's bytes add anyway
 class Viewing(NamedTuple):
     intake: ImageIntake
     backbone: Backbone
+
+    @property
+    def cost(self) -> int:
+        """The pixels that are passed for each image."""
+        return _order(self.backbone.group, self.intake) * self.backbone.side**2
 
 
 @dataclass(frozen=True)
@@ -64,28 +70,37 @@ class BackboneSearch:
     def choose(self, group: str | Group | None) -> Viewing:
         """For images whose labels do not change under `group`."""
         effort, pretrained = _EFFORTS[self.settings.effort], open_backbone(str(self.settings.backbone))
-        order = 1 if group is None else as_group(group).order(self.intake.shape)
-        affordable = pretrained.side * sqrt(effort.passes / order)
-        side = pretrained.side_near(max(affordable, min(self._given_side(), effort.kept_side), _LEAST_SIDE))
-        usual = self._viewing(side, group)
+        affordable = pretrained.side * sqrt(effort.passes / _order(group, self.intake))
+        usual = self._viewing(max(affordable, min(self._given_side(), effort.kept_side), _LEAST_SIDE), group)
         if not effort.economises or len(self.task) < _FEWEST_EXAMPLES:
             return usual
         with stage("Probing the backbone", 2) as advance:
-            usual = self._rounded(self._with_least_group(usual))
+            side, usual = usual.backbone.side, self._with_least_group(usual)
             advance(1)
-            half = pretrained.side_near(max(side / sqrt(2), _LEAST_SIDE))  # half the pixels
-            if half >= side:
-                return usual
-            smaller = self._viewing(half, usual.backbone.group, usual.backbone.precision)
-            return min(smaller, usual, key=self._loss)
+            cheaper = [self._viewing(max(side / sqrt(2), _LEAST_SIDE), usual.backbone.group)]  # half the pixels
+            if self._subgroups(usual):  # one look at a larger image, for half of what is affordable
+                cheaper.append(self._viewing(max(side, pretrained.side * sqrt(effort.passes / 2)), None))
+            return self._rounded(self._cheapest(cheaper, usual))
+
+    def _subgroups(self, viewing: Viewing) -> tuple[str | None, ...]:
+        """Those that may stand in for its group, the smallest first. None may for one that the user asked for."""
+        asked = self.settings.symmetry != "auto" or self.settings.network is not None
+        return () if asked else _SUBGROUPS.get(str(viewing.backbone.group), ())
 
     def _with_least_group(self, usual: Viewing) -> Viewing:
-        """Transforms that the backbone hardly sees are not worth a pass each, unless the user asked for them."""
-        group = usual.backbone.group
-        if self.settings.symmetry != "auto" or self.settings.network is not None or group not in _SUBGROUPS:
-            return usual
-        options = (usual._replace(backbone=replace(usual.backbone, group=each)) for each in _SUBGROUPS[group])
+        """Transforms that the backbone hardly sees are not worth a pass each."""
+        options = (usual._replace(backbone=replace(usual.backbone, group=each)) for each in self._subgroups(usual))
         return next((each for each in options if self._departure(each, usual) < _UNSEEN_TRANSFORMS), usual)
+
+    def _cheapest(self, options: list[Viewing], usual: Viewing) -> Viewing:
+        """The first by cost that predicts about as well as the usual one."""
+        options = sorted((each for each in options if each.cost < usual.cost), key=lambda each: each.cost)
+        losses = self._losses(usual) if options else None
+        for option in options:
+            rises = self._losses(option) - losses
+            if rises.mean() <= _MARGIN * rises.std() / sqrt(len(rises)):
+                return option
+        return usual
 
     def _rounded(self, usual: Viewing) -> Viewing:
         """bfloat16 if it is faster and hardly shows. Under a group it would, by spoiling the invariance."""
@@ -104,11 +119,11 @@ class BackboneSearch:
         with np.errstate(divide="ignore", invalid="ignore"):  # images that are all alike show nothing
             return float(np.mean([np.mean((one - other) ** 2) / one.var(axis=0).mean() for one, other in pairs]))
 
-    def _loss(self, viewing: Viewing) -> float:
+    def _losses(self, viewing: Viewing) -> np.ndarray:
         count = int(np.clip(_JUDGED_SHARE * len(self.task), *_JUDGED_ROWS))
         rows = sample_rows(self.task, count, self.settings.seed)
         grams, task = [unit_gram(each) for each in self._stages(viewing, rows)], self.task[rows]
-        return float(probe(blend(grams, mix(grams, task)), task).mean())
+        return probe(blend(grams, mix(grams, task)), task)
 
     def _stages(self, viewing: Viewing, rows: np.ndarray) -> list[np.ndarray]:
         stages, cuts = viewing.backbone.training_stages(viewing.intake, self.images)
@@ -116,15 +131,20 @@ class BackboneSearch:
         found = stack_tiles(lambda span: stages[rows[span]], shape, 8, label="Backbone", tile_bytes=1e8)
         return np.split(found, cuts, axis=1)
 
-    def _viewing(self, side: int, group: str | Group | None, precision: str = "float32") -> Viewing:
+    def _viewing(self, about: float, group: str | Group | None) -> Viewing:
+        name = str(self.settings.backbone)
+        side = open_backbone(name).side_near(about)
         height, width = self.intake.size
         zoom = max(1, min(self._given_side(), max(side, _OWN_SIDE)) / sqrt(prod(self.intake.size)))
         intake = replace(self.intake, size=(round(zoom * height), round(zoom * width)))
-        backbone = Backbone.fit(str(self.settings.backbone), intake, side, group)
-        return Viewing(intake, replace(backbone, precision=precision))
+        return Viewing(intake, Backbone.fit(name, intake, side, group))
 
     def _given_side(self) -> float:
         return sqrt(np.median(self.images.sizes[:, 0] * self.images.sizes[:, 1]))
+
+
+def _order(group: str | Group | None, intake: ImageIntake) -> int:
+    return 1 if group is None else as_group(group).order(intake.shape)
 
 
 def mix(grams: Sequence[np.ndarray], task: Task) -> np.ndarray:
