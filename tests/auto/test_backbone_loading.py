@@ -180,7 +180,7 @@ def test_an_old_transformers_is_refused(folder, tmp_path, monkeypatch):
 
 def timm_folder(folder, architecture, weights, side, fixed=False, **arguments):
     described = {"input_size": [3, side, side], "fixed_input_size": fixed, "mean": MEAN, "std": DEVIATION}
-    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": described}
+    config = {"architecture": architecture, "num_classes": 1000, "model_args": arguments, "pretrained_cfg": described}
     (folder / "config.json").write_text(json.dumps(config))
     pytest.importorskip("safetensors.torch").save_file(weights, folder / "model.safetensors")
     return str(folder)
@@ -201,7 +201,7 @@ def test_timms_convolutional_models(tmp_path):
 
 
 def test_timms_transformers_give_their_class_token_at_any_side(tmp_path):
-    own = pytest.importorskip("timm").create_model("test_vit", img_size=64, depth=2).eval()
+    own = pytest.importorskip("timm").create_model("test_vit", img_size=64, depth=2, num_classes=0).eval()
     pretrained = open_backbone(timm_folder(tmp_path, "test_vit", own.state_dict(), 64, fixed=True, depth=2))
     with torch.no_grad():
         tokens = own.forward_features(torch.from_numpy(noise(64)).movedim(-1, 1)).numpy()

@@ -13,6 +13,7 @@ from hkm.runtime.errors import InputError
 from hkm.torch.encoder import PLAIN_STEP, Encoder
 
 _DESCRIPTION = ("input_size", "fixed_input_size", "mean", "std")  # the other entries can name files to fetch
+_IGNORED = ("checkpoint_path", "pretrained_cfg", "pretrained_strict")  # arguments that change what is loaded
 
 
 def claims(config: dict[str, Any]) -> bool:
@@ -31,10 +32,8 @@ class TimmEncoder(Encoder):
 
     def __init__(self, config: dict[str, Any], weights: tuple[Path, ...]) -> None:
         super().__init__()
-        given = config.get("pretrained_cfg", config)
-        description = {key: given[key] for key in _DESCRIPTION if key in given}
         state = {key.removeprefix("timm_model."): tensor for path in weights for key, tensor in load_file(path).items()}
-        self.model = _model(config["architecture"], config.get("model_args") or {}, description, state)
+        self.model = _model(config, state)
         if not hasattr(self.model, "forward_intermediates"):
             raise InputError(f"timm does not give the inner states of {config['architecture']}")
         described = self.model.pretrained_cfg
@@ -54,27 +53,36 @@ class TimmEncoder(Encoder):
         return [torch.cat([first, rest], 1) for rest, first in self.model.forward_intermediates(pixels, **options)]
 
 
-def _model(architecture: str, arguments: dict[str, Any], description: dict[str, Any], state: dict[str, Any]) -> Any:
+def _model(config: dict[str, Any], state: dict[str, Any]) -> Any:
     """Given the weights themselves, timm fetches nothing, and still renames those of its older versions."""
-    timm = _timm()
+    timm, architecture, given = _timm(), config["architecture"], config.get("pretrained_cfg", config)
     if ":" in architecture or not timm.is_model(architecture):
         raise InputError(f"timm has no model {architecture!r}, and hkm runs no code that comes with a model")
     if not state:
         raise InputError("its file holds no weights")
+    description = {key: given[key] for key in _DESCRIPTION if key in given}
+    arguments = {key: entry for key, entry in (config.get("model_args") or {}).items() if key not in _IGNORED}
 
-    def create(**more: Any) -> Any:
+    def create(classes: int, **more: Any) -> Any:
+        """timm notices missing weights only if the model has as many classes as its description says."""
+        source = {"state_dict": state, "custom_load": False, "num_classes": classes, "label_offset": 0}
         return timm.create_model(
             architecture,
             pretrained=True,
-            pretrained_cfg_overlay={**description, "state_dict": state, "custom_load": False},
-            **{**arguments, **more, "num_classes": 0, "checkpoint_path": None, "pretrained_cfg": None},
+            pretrained_cfg_overlay=description | source,
+            **{**arguments, **more, "num_classes": classes},
         )
 
-    model = None
-    if description.get("fixed_input_size"):
-        with suppress(TypeError):  # only some can resample their position embeddings
-            model = create(dynamic_img_size=True)
-    model = create() if model is None else model
+    def resizable(classes: int) -> Any:
+        if description.get("fixed_input_size"):
+            with suppress(TypeError):  # only some can resample their position embeddings
+                return create(classes, dynamic_img_size=True)
+        return create(classes)
+
+    try:
+        model = resizable(config.get("num_classes", given.get("num_classes", 0)))
+    except RuntimeError:  # transformers saves such a model without its classifier
+        model = resizable(0)
     model.pretrained_cfg.pop("state_dict", None)  # a second copy of the weights
     return model
 

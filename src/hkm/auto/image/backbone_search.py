@@ -44,7 +44,7 @@ _MARGIN = 0.5  # standard errors by which a cheaper way may lose there: few, sin
 _SUBGROUPS = {"flip": (None,), "c4": (None,), "flips": (None, "flip"), "d4": (None, "flip", "flips", "c4")}
 
 # By what share of their variance cheaper features may differ.
-_UNSEEN_TRANSFORMS = 0.05  # DINOv2, which was trained to ignore a flip, has 0.03 for it, and 0.2 for quarter turns
+_UNSEEN_TRANSFORMS = 0.05  # DINOv2, which was trained to ignore a flip, has 0.03 for it on photographs
 _UNSEEN_ROUNDING = 0.002  # a few times what the head's bytes add anyway
 
 
