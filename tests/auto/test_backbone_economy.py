@@ -98,10 +98,25 @@ def noise():
 def test_only_transforms_that_the_backbone_sees_are_passed(folder, noise):
     images, y = noise
     mirrored = images + images[:, :, ::-1]
-    assert search(folder, images, y).choose("flip").backbone.group == "flip"
-    assert search(folder, mirrored, y).choose("flip").backbone.group is None
-    assert search(folder, mirrored, y).choose("d4").backbone.group == "c4"
-    assert search(folder, mirrored, y, symmetry="flip").choose("flip").backbone.group == "flip"
+
+    def least(images, group, **settings):
+        searching = search(folder, images, y, **settings)
+        return searching._with_least_group(searching._viewing(16, group)).backbone.group
+
+    assert least(images, "flip") == "flip"
+    assert least(mirrored, "flip") is None
+    assert least(mirrored, "d4") == "c4"
+    assert least(mirrored, "flip", symmetry="flip") == "flip"
+
+
+@pytest.mark.parametrize("group", ["flip", None])
+def test_a_group_is_kept_only_if_its_mean_predicts_better(folder, noise, passes, monkeypatch, group):
+    """The backbone sees the left half. The labels show in the sum of both halves, or in that half alone."""
+    monkeypatch.setattr(Pretrained, "stages", lambda self, batch, **how: [batch[:, :, :6].mean(axis=(1, 2))])
+    images, y = noise
+    other = np.random.default_rng(1).integers(0, 100, len(y))
+    halves = np.uint8([other + 20 * y, 100 - other + 20 * y] if group else [20 * y, other])
+    assert search(folder, images // 8 + halves.T.repeat(8, axis=1)[:, None], y).choose("flip").backbone.group == group
 
 
 @pytest.mark.parametrize("telling", [56, 84])
