@@ -4,7 +4,7 @@ import pytest
 from hkm.auto.scaler import Scaler
 from hkm.runtime import byte_products
 from hkm.runtime.byte_products import LARGEST, Segments
-from hkm.runtime.simd import HAS_AVX2
+from hkm.runtime.simd import HAS_AVX2, HAS_VNNI
 
 
 def rows(count, width, spread, seed):
@@ -12,19 +12,23 @@ def rows(count, width, spread, seed):
     return np.clip(np.rint(drawn), -LARGEST, LARGEST).astype(np.int8)
 
 
-@pytest.mark.skipif(not HAS_AVX2 or byte_products.config.DISABLE_JIT, reason="there is only the plain path")
+@pytest.mark.parametrize(
+    ("loop", "runs"), [(byte_products.avx2_products, HAS_AVX2), (byte_products.vnni_products, HAS_VNNI)]
+)
 @pytest.mark.parametrize("spread", [6, 22, 1000])  # sums that fit 16 bits, that only just do, and that do not
 @pytest.mark.parametrize("width", [3, 130, 2501])
-def test_the_compiled_loop_is_exact(spread, width):
-    A, B = rows(263, width, spread, 0), rows(37, width, spread, 1)
+def test_the_compiled_loops_are_exact(loop, runs, spread, width):
+    if not runs or byte_products.config.DISABLE_JIT:
+        pytest.skip("this loop cannot run here")
+    A, B = rows(523, width, spread, 0), rows(37, width, spread, 1)
     A[5], A[6], B[20] = LARGEST, -LARGEST, -LARGEST
     B[:5] = A[10:15]
     whole = Segments.of(np.ones(width))
-    np.testing.assert_array_equal(byte_products._compiled(A, B, whole), A.astype(np.int64) @ B.T)
+    np.testing.assert_array_equal(byte_products._compiled(loop, A, B, whole), A.astype(np.int64) @ B.T)
     weighted = Segments.of(np.where(np.arange(width) < width // 3, 0.3, 0.007))
     for other in (A, B):
         expected = byte_products._plain(A, other, weighted)
-        np.testing.assert_array_equal(byte_products._compiled(A, other, weighted), expected)
+        np.testing.assert_array_equal(byte_products._compiled(loop, A, other, weighted), expected)
 
 
 @pytest.mark.parametrize("shares", [np.repeat([1.0, 0.2], [900, 1200]), np.linspace(1, 2, 2100)])

@@ -26,6 +26,7 @@ _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 VECTOR_BYTES = 64
 SLOT_BYTES = 64 if "+avx512f" in _FEATURES.split(",") else 32
 HAS_AVX2 = "+avx2" in _FEATURES.split(",")
+HAS_VNNI = "+avx512vnni" in _FEATURES.split(",")
 
 # For parts of a loop that pass vectors around. They become part of their caller, and cannot allocate.
 inlined = register_jitable(forceinline=True, error_model="numpy", fastmath=False, _nrt=False)
