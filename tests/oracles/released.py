@@ -190,6 +190,13 @@ def later_models():
         return model
 
     yield "backbone_detector", detector_on_backbone, plates[-4:]
+    specked = rng.normal(size=(20, 16, 16))
+    specked[::2, 4:6, 9:11] += 6
+    outlines = [(picture > 3) * (1 - row % 2) for row, picture in enumerate(specked[:-4])]
+    yield (
+        "image_local",
+        *on(specked, np.arange(20) % 2, automatic(symmetry="flip", keep_examples=False), masks=outlines),
+    )
     yield "infinite", *on(rows, np.sin(rows[:, 0]), hkm.InfiniteNetwork(hkm.Network([Dense(), Relu(), Dense()])))
 
 

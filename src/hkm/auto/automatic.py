@@ -17,17 +17,20 @@ from hkm.auto.recipe import EFFORTS, Model, Settings
 from hkm.auto.trust.methods import Diagnosed
 from hkm.auto.trust.training import Training
 from hkm.data.batches import as_batch
-from hkm.data.channels import channels_last
+from hkm.data.channels import IMAGE_AXES, channels_last
 from hkm.data.images import LazyImages
 from hkm.data.labels import check_weights
+from hkm.data.masks import Masks
 from hkm.data.order import time_ranks
 from hkm.layers import Group, Network
 from hkm.layers.groups import plain_group
 from hkm.layers.network import check_network
 from hkm.machines.task import Task
 from hkm.machines.trials import Trials
-from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.errors import InputError, check_choice, check_count
 from hkm.runtime.sampling import RandomState, seed_of
+
+_LEAST_RESOLUTION = 8  # pixels a side, which hold the largest patch
 
 
 class _NotKept(InputError, AttributeError):
@@ -41,6 +44,7 @@ class Automatic(TransformerMixin, Diagnosed):
     symmetry: str | Group | None
     gain: str
     effort: str
+    resolution: int | str
     network: Network | None
     backbone: str | None
     channels_first: bool
@@ -57,6 +61,7 @@ class Automatic(TransformerMixin, Diagnosed):
         groups: ArrayLike | None = None,
         order: ArrayLike | None = None,
         like: "Automatic | None" = None,
+        masks: Sequence[ArrayLike | None] | None = None,
     ) -> Self:
         """Choose all settings from the examples, and learn from them.
 
@@ -76,6 +81,9 @@ class Automatic(TransformerMixin, Diagnosed):
             examples, by up to three more fits that see only earlier ones.
         like : HKMClassifier or HKMRegressor, optional
             A fitted model whose preprocessing, network and settings are reused, so that only the head is new.
+        masks : list of array-like or None, optional
+            For each image or series, an array of its own size that is not 0 where the thing to be found lies; or None
+            if that is not known. They guide the local reading, and are never needed to predict.
 
         Returns
         -------
@@ -83,7 +91,7 @@ class Automatic(TransformerMixin, Diagnosed):
         """
         before = dict(vars(self))
         try:
-            self._fit(X, y, sample_weight, groups, order, like)
+            self._fit(X, y, sample_weight, groups, order, like, masks)
         except BaseException:  # an earlier fit stays whole
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -92,7 +100,7 @@ class Automatic(TransformerMixin, Diagnosed):
             warnings.warn(caution, stacklevel=2)
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, order: Any, like: Any) -> None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, groups: Any, order: Any, like: Any, masks: Any) -> None:
         check_choice("kind", self.kind, ("auto", *sorted(KINDS)))
         settings, X = self._settings(like), as_batch(X)
         kind = self._kind_for(X, like)
@@ -100,8 +108,14 @@ class Automatic(TransformerMixin, Diagnosed):
             raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
         if settings.gain == "ignore" and kind.axes is None:
             raise InputError(f"Only images and series have a gain to ignore, but this is kind={kind.name!r}.")
+        if settings.resolution is not None and kind.axes != IMAGE_AXES:
+            raise InputError(f"Only images have a resolution, but this is kind={kind.name!r}. Leave it at 'auto'.")
         self.kind_ = kind.name
         task, X = self._checked_task(y, len(X), sample_weight, groups), self._channels_last(X)
+        if masks is not None:
+            if kind.sides is None:
+                raise InputError(f"Only images and series take masks, but this is kind={kind.name!r}.")
+            settings = replace(settings, masks=Masks.checked(masks, kind.sides(X)))
         times = None if order is None else time_ranks(order, len(task))
         if times is None:  # in time, a repeat is a later observation
             task = kind.merge_copies(X, task)
@@ -148,6 +162,7 @@ class Automatic(TransformerMixin, Diagnosed):
             symmetry = None if symmetry == "none" else plain_group(symmetry)
         network = None if self.network is None else check_network(self.network)
         gain = check_choice("gain", self.gain, GAINS)
+        resolution = _checked_resolution(self.resolution)
         if like is not None:
             if not isinstance(like, Automatic) or not hasattr(like, "model_"):
                 raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
@@ -155,6 +170,8 @@ class Automatic(TransformerMixin, Diagnosed):
                 raise InputError("A model to be like brings its own network and symmetry, so give neither.")
             if gain not in ("auto", like.gain_ or "keep"):
                 raise InputError(f"A model to be like brings its own gain, {like.gain_!r}, so leave gain at 'auto'.")
+            if resolution is not None and resolution != like.resolution:
+                raise InputError("A model to be like brings its own resolution, so leave that at 'auto'.")
         effort = check_choice("effort", self.effort, EFFORTS)
         backbone = self.backbone if like is None else self.backbone or like.model_.backbone_name
         return Settings(
@@ -165,6 +182,7 @@ class Automatic(TransformerMixin, Diagnosed):
             like=None if like is None else like.model_,
             backbone=None if backbone is None else str(backbone),
             keep_examples=self.keep_examples,
+            resolution=resolution,
             gain="keep" if gain == "auto" and network is not None else gain,
         )
 
@@ -246,3 +264,12 @@ class Automatic(TransformerMixin, Diagnosed):
         tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
         return tags
+
+
+def _checked_resolution(given: object) -> int | None:
+    """A side in pixels, or None for "auto"."""
+    if isinstance(given, str):
+        if given != "auto":
+            raise InputError(f"resolution must be 'auto' or a side in pixels, such as 512; got {given!r}.")
+        return None
+    return check_count("resolution", given, least=_LEAST_RESOLUTION)

@@ -40,6 +40,9 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
         for a given `network`.
     effort : {"low", "medium", "high"}, default="medium"
         How many features are computed and how many settings are weighed.
+    resolution : "auto" or int, default="auto"
+        For images, the side of a square with as many pixels as are read. The global reading takes at most 128; more
+        calls for the local reading, which takes up to the images' own size.
     network : Network, optional
         For images and series, a network to use in place of the recipe's own.
     backbone : str, optional
@@ -111,6 +114,7 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
         symmetry: str | Group | None = "auto",
         gain: str = "auto",
         effort: str = "medium",
+        resolution: int | str = "auto",
         network: Network | None = None,
         backbone: str | None = None,
         channels_first: bool = False,
@@ -123,6 +127,7 @@ class HKMClassifier(Automatic, DiagnosedLabels, Classifier):
         self.symmetry = symmetry
         self.gain = gain
         self.effort = effort
+        self.resolution = resolution
         self.network = network
         self.backbone = backbone
         self.channels_first = channels_first
@@ -169,6 +174,9 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         for a given `network`.
     effort : {"low", "medium", "high"}, default="medium"
         How many features are computed and how many settings are weighed.
+    resolution : "auto" or int, default="auto"
+        For images, the side of a square with as many pixels as are read. The global reading takes at most 128; more
+        calls for the local reading, which takes up to the images' own size.
     network : Network, optional
         For images and series, a network to use in place of the recipe's own.
     backbone : str, optional
@@ -232,6 +240,7 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         symmetry: str | Group | None = "auto",
         gain: str = "auto",
         effort: str = "medium",
+        resolution: int | str = "auto",
         network: Network | None = None,
         backbone: str | None = None,
         channels_first: bool = False,
@@ -242,6 +251,7 @@ class HKMRegressor(Automatic, DiagnosedNumbers, Regressor):
         self.symmetry = symmetry
         self.gain = gain
         self.effort = effort
+        self.resolution = resolution
         self.network = network
         self.backbone = backbone
         self.channels_first = channels_first

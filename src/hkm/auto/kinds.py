@@ -25,6 +25,7 @@ class Kind:
     should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
     have symmetries. `merge_copies(X, task)` may move the weight of repeated examples to their originals.
     `drifts` are the changes under which a model can be tried. `detect` is the recipe of its detector.
+    `sides(X)` gives the shape of each input's mask, if the recipe takes masks.
     """
 
     name: str
@@ -36,6 +37,7 @@ class Kind:
     merge_copies: Callable[[Any, Task], Task] = lambda X, task: task
     drifts: Drifts | None = None
     detect: DetectorRecipe | None = None
+    sides: Callable[[Any], Any] | None = None
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that mean nothing for this kind."""

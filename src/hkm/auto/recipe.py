@@ -17,6 +17,7 @@ from hkm.auto.maps import EvidenceMap
 from hkm.auto.previews import Preview
 from hkm.auto.trust.duplicates import Copies, equal_rows
 from hkm.auto.trust.evidence import Evidence
+from hkm.data.masks import Masks
 from hkm.layers import Group, Network
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.errors import InputError
@@ -40,6 +41,8 @@ class Settings:
     backbone: str | None = None
     keep_examples: bool = True
     gain: str = "auto"
+    resolution: int | None = None
+    masks: Masks | None = None
 
 
 class Model(ABC):

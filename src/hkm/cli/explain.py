@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from hkm.cli.inputs import Reader, check_output, inputs_for, load_automatic, reads_data
-from hkm.cli.options import DataPaths, Json, ModelPath
+from hkm.cli.labels import output_named
+from hkm.cli.options import DataPaths, Json, Label, ModelPath
 from hkm.cli.terminal import print_json, print_table, printable
 from hkm.runtime.errors import InputError
 
@@ -25,6 +26,7 @@ def explain(
     model: ModelPath,
     data: DataPaths,
     count: Annotated[int, Option(metavar="N", min=0, help="Training examples to list on each side.")] = 3,
+    label: Label = None,
     evidence: Annotated[bool, Option(help="Find where the evidence lies, which takes most of the time.")] = True,
     plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the evidence: a .png, .svg or .pdf.")] = None,
     as_json: Json = False,
@@ -42,7 +44,11 @@ def explain(
     items = read(data, like=estimator, labels=False)
     names = item_names(items)
     targets = estimator.classes_.tolist() if hasattr(estimator, "classes_") else items.reading.targets
-    outputs = range(estimator.output_count)
+    outputs, asked = range(estimator.output_count), None
+    if label is not None:
+        place = output_named(label, estimator.map_labels)
+        outputs = outputs if len(outputs) == 1 else range(place, place + 1)
+        asked = estimator.map_labels[place] if hasattr(estimator, "classes_") else None
     if plot is not None and (not evidence or len(names) * len(outputs) > MOST_PANELS):
         raise InputError(
             f"--plot draws the evidence of at most {MOST_PANELS} predictions; there are {len(names) * len(outputs):,}."
@@ -50,8 +56,8 @@ def explain(
             else "--plot draws the evidence, so it cannot go with --no-evidence."
         )
     with inputs_for(estimator, items) as X:
-        each = [estimator.explain(X, count=count, evidence=evidence, output=output) for output in outputs]
-    about = [f" ({targets[output] if targets else output + 1})" if len(outputs) > 1 else "" for output in outputs]
+        each = {at: estimator.explain(X, count=count, evidence=evidence, output=at, label=asked) for at in outputs}
+    about = {at: f" ({targets[at] if targets else at + 1})" if estimator.output_count > 1 else "" for at in outputs}
     found = [(row, name + about[output], each[output][row]) for row, name in enumerate(names) for output in outputs]
     columns = None
     if hasattr(estimator, "n_features_in_"):
@@ -74,6 +80,8 @@ def _by_column(one: "Explanation", columns: list[str] | None) -> dict[str, Any]:
 def _headline(name: str, one: "Explanation") -> str:
     from hkm.report.figures import number_text
 
+    if one.label is not None:
+        return f"{name}: {one.prediction}; {one.label} has a lead of {one.score:.2f}"
     return (
         f"{name}: {number_text(one.score, 5)}"
         if one.rival is None

@@ -29,7 +29,7 @@ from hkm.cli.options import (
 )
 from hkm.cli.recall import wanted_recall
 from hkm.cli.terminal import print_json
-from hkm.cli.training import fitted, read_labelled
+from hkm.cli.training import fitted, read_labelled, read_outlines
 from hkm.runtime.errors import InputError, check_choice
 
 if TYPE_CHECKING:
@@ -51,6 +51,12 @@ def fit(
         str, Option(metavar="CHOICE", help="ignore or keep a factor on each band or channel: exposure, tint, loudness.")
     ] = "auto",
     effort: Effort = "medium",
+    resolution: Annotated[
+        str, Option(metavar="PIXELS", help="Images: the side of a square with as many pixels as are read.")
+    ] = "auto",
+    masks: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Images: outlines of what is to be found, named like their images.")
+    ] = None,
     balance: Annotated[bool, Option("--balance", help="Weigh rare classes up.")] = False,
     like: Annotated[Path | None, Option(metavar="MODEL", help="Reuse this model's network and settings.")] = None,
     backbone: Backbone = None,
@@ -96,7 +102,8 @@ def fit(
     }
     if detect:
         supervised = {"--balance": balance, "--like": like, "--ordered-by": ordered_by, "--recall": recall}
-        supervised |= {"--regress": classify is False, "--tags": tags}
+        supervised |= {"--regress": classify is False, "--tags": tags, "--masks": masks}
+        supervised |= {"--resolution": resolution != "auto"}
         refuse_options(supervised, "does not go with --detect, which learns from good examples alone")
         model, seconds, figures = fit_detector(
             read,
@@ -117,6 +124,8 @@ def fit(
     earlier = None if like is None else load_automatic(like, "--like")
     train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
     parameters |= _class_parameters(train, balance, recall)
+    parameters["resolution"] = int(resolution) if resolution.isdecimal() else resolution
+    outlines = None if masks is None else read_outlines(masks, train)
     order = None if ordered_by is None else read_order(read, data, train, ordered_by)
     held_out = None
     if test:  # read now, so that a mistake in it costs no fit
@@ -124,7 +133,7 @@ def fit(
         need_labels(held_out, test)
 
     started = time.perf_counter()
-    model = fitted(train, earlier, order, **parameters, random_state=seed)
+    model = fitted(train, earlier, order, outlines, **parameters, random_state=seed)
     seconds = time.perf_counter() - started
     hkm.save(model, output)
 

@@ -142,10 +142,15 @@ def _walk(folder: str, parts: tuple[str, ...], above: frozenset[str]) -> Iterato
             yield entry.path, (*parts, entry.name)
 
 
+def files_beneath(folder: Path) -> list[tuple[str, tuple[str, ...]]]:
+    """Each file's path, and the parts of its name from `folder` down."""
+    return list(_walk(str(folder), (), frozenset()))
+
+
 def _beneath(path: Path, *, alone: bool) -> list[Found]:
     if not path.is_dir():
         return [Found(str(path), path.as_posix(), None)]
-    files = list(_walk(str(path), (), frozenset()))
+    files = files_beneath(path)
     examples = [parts for file, parts in files if suffix(file) in MEDIA_SUFFIXES] or [parts for _, parts in files]
     prefix = () if alone else (path.as_posix(),)
     if not alone and 2 * sum(len(parts) == 1 for parts in examples) >= len(examples):

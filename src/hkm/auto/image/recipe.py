@@ -131,7 +131,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     columns = head_columns(task, wanted, linear=not settings.keep_examples)
     if given is None:
         check_head_room(task, columns)
-    sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE)
+    side = settings.resolution and (min(settings.resolution, MOST_SIDE) if given is None else settings.resolution)
+    sizes = _sizes(images, symmetry, MOST_SIDE if work > 4e8 and given is None else USUAL_SIDE, side)
     rows = sample_rows(task, effort.probe_rows, settings.seed)
     if given is not None:
         check_head_room(task, 0)  # its width is known once it is fitted
@@ -173,8 +174,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     return Design(intake, network, choices, search.symmetry_scores)
 
 
-def _sizes(images: Images, symmetry: str | Group | None, usual: int) -> list[Size]:
-    """The sizes worth trying: the usual one first, the coarsest last."""
+def _sizes(images: Images, symmetry: str | Group | None, usual: int, asked: int | None) -> list[Size]:
+    """The sizes worth trying: the usual one first, the coarsest last. A side that is `asked` for is the only one."""
     height, width = (int(side) for side in np.median(images.sizes[:, :2], axis=0))
     group = None if symmetry in ("auto", None) else as_group(symmetry)
     if group is not None and not group.name:  # it acts on exactly these pixels
@@ -192,6 +193,8 @@ def _sizes(images: Images, symmetry: str | Group | None, usual: int) -> list[Siz
     def scaled(target: float) -> Size:
         return max(1, round(height * target / side)), max(1, round(width * target / side))
 
+    if asked is not None:
+        return [scaled(asked)]
     if side <= USUAL_SIDE * 1.25:
         native = (height, width) if side >= LEAST_SIDE else scaled(side * -(-LEAST_SIDE // side))
         return [native, scaled(side / 2)] if side > 48 else [native]

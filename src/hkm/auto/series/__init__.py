@@ -7,11 +7,13 @@ import numpy as np
 
 from hkm.auto.detection.series import detect_series
 from hkm.auto.kinds import Kind, item_shape
+from hkm.auto.local.recipe import fit_with_local
 from hkm.auto.series.drifts import DRIFTS
 from hkm.auto.series.recipe import fit_series
 from hkm.auto.sketched_model import fit_with_copies_grouped
 from hkm.data.batches import is_listed
 from hkm.data.channels import SERIES_AXES
+from hkm.data.series import Series
 from hkm.runtime.errors import InputError
 
 # No picture is thinner than this, and few are both a strip of at most _STRIP pixels and _STRIP times as long.
@@ -34,9 +36,10 @@ def _claims(X: Any, channels_first: bool) -> bool:
 KIND = Kind(
     "series",
     items="series",
-    fit=partial(fit_with_copies_grouped, fit_series),
+    fit=partial(fit_with_local, partial(fit_with_copies_grouped, fit_series), images=False),
     claims=_claims,
     axes=SERIES_AXES,
     drifts=DRIFTS,
     detect=detect_series,
+    sides=lambda X: [item.shape[:1] for item in Series(X).items],
 )

@@ -31,7 +31,8 @@ class Explanation:
     `supporting` examples raise the score and `opposing` ones lower it, the most telling first. All the examples' parts
     add up to the lead, or to the prediction less the training mean. `evidence` has a credit for each cell of an even
     grid over an image, a series or its spectrogram (the highest frequencies first), or for each column of a table, and
-    adds up to `score - blank`.
+    adds up to `score - blank`. If a
+    class or a tag was asked about, that is the `label`, and `score` is its lead, which may be below 0.
     """
 
     prediction: Any
@@ -41,6 +42,7 @@ class Explanation:
     opposing: tuple[Example, ...]
     evidence: np.ndarray | None
     blank: float | None
+    label: Any = None
 
 
 class Contrast(NamedTuple):
@@ -63,15 +65,17 @@ class Outputs(Protocol):
 
 @dataclass(frozen=True)
 class ClassOutputs:
-    """`choose` gives the classes' numbers for rows of scores."""
+    """`choose` gives the classes' numbers for rows of scores. The class `asked` about is by default the chosen."""
 
     classes: list[Any]
     choose: Callable[[np.ndarray], np.ndarray]
+    asked: int | None = None
 
     def contrast(self, scores: np.ndarray) -> Contrast:
         chosen, vector = int(self.choose(scores[None])[0]), np.zeros(len(scores))
-        rival = next(each for each in np.argsort(-scores, kind="stable") if each != chosen)
-        vector[[chosen, rival]] = 1, -1
+        asked = chosen if self.asked is None else self.asked
+        rival = next(each for each in (chosen, *np.argsort(-scores, kind="stable")) if each != asked)
+        vector[[asked, rival]] = 1, -1
         return Contrast(vector, 0.0, self.classes[chosen], self.classes[rival])
 
     def label(self, answer: Any) -> Any:
@@ -80,15 +84,16 @@ class ClassOutputs:
 
 @dataclass(frozen=True)
 class TagOutputs:
-    """The tag `output` is predicted from the score `boundary` up."""
+    """The tag `output` is predicted from the score `boundary` up. If it is `asked` about, its presence is explained."""
 
     output: int
     boundary: float
+    asked: bool = False
 
     def contrast(self, scores: np.ndarray) -> Contrast:
         present, vector = int(scores[self.output] >= self.boundary), np.zeros(len(scores))
-        vector[self.output] = sign = 1 if present else -1
-        return Contrast(vector, -sign * self.boundary, present, 1 - present)
+        vector[self.output] = sign = 1 if present or self.asked else -1
+        return Contrast(vector, -sign * self.boundary, present, int(sign < 0))
 
     def label(self, answer: Any) -> Any:
         return int(answer[self.output])

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from hkm.auto.trust.estimate import estimate_accuracy
 from hkm.auto.trust.explanation import ClassOutputs, Outputs, TagOutputs
 from hkm.auto.trust.methods import Diagnosed, Predictions
 from hkm.auto.trust.operating import OperatingPoint, operating_points, thresholds_for, wanted_recalls
+from hkm.data.names import listed
 from hkm.machines.labelling import Calibration, Labelling
 from hkm.machines.tags import Tags
-from hkm.runtime.errors import check_count
+from hkm.runtime.errors import InputError, check_count
 
 
 class DiagnosedLabels(Diagnosed):
@@ -202,6 +204,15 @@ class DiagnosedLabels(Diagnosed):
         if self.tagged:
             return TagOutputs(output, float(self._boundaries[output]))
         return ClassOutputs(names, lambda scores: self._task_type.choose(self._chances(scores), self.thresholds_))
+
+    def _label_outputs(self, label: Any) -> Outputs:
+        names = self.classes_.tolist()
+        if np.ndim(label) or label not in names:
+            raise InputError(f"label must be one of {listed(names, most=20)}; got {label!r:.80}.")
+        asked = names.index(label)
+        if self.tagged:
+            return TagOutputs(asked, float(self._boundaries[asked]), asked=True)
+        return replace(self._outputs(0), asked=asked)  # type: ignore[type-var]
 
     @property
     def output_count(self) -> int:

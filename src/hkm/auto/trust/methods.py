@@ -54,6 +54,9 @@ class Diagnosed(Locating):
     def _outputs(self, output: int) -> Outputs:
         raise NotImplementedError
 
+    def _label_outputs(self, label: Any) -> Outputs:
+        raise InputError("label names a class or a tag, and a regression has none. Choose a target with output.")
+
     def _assess(self, optimism: float) -> None:
         """Calibrate, and set the estimate, which choosing settings has made `optimism` too high."""
         raise NotImplementedError
@@ -155,7 +158,9 @@ class Diagnosed(Locating):
         self._need_examples("Novelty")
         return self._neighbourhood.novelty(X)
 
-    def explain(self, X: Any, *, count: int = 5, evidence: bool = True, output: int = 0) -> list[Explanation]:
+    def explain(
+        self, X: Any, *, count: int = 5, evidence: bool = True, output: int = 0, label: Any = None
+    ) -> list[Explanation]:
         """The examples that weigh most for and against each prediction, and where its evidence lies.
 
         Parameters
@@ -168,15 +173,19 @@ class Diagnosed(Locating):
             Whether to credit the parts of each input. For an image or a series that costs 100 to 150 predictions.
         output : int, default=0
             Which of several targets or tags to explain.
+        label : object, optional
+            One of `classes_`. Its lead over the likeliest other class is explained, whatever is predicted.
 
         Returns
         -------
         list of Explanation
-            Records of `prediction`, `rival`, `score`, `supporting`, `opposing`, `evidence` and `blank`.
+            Records of `prediction`, `rival`, `score`, `supporting`, `opposing`, `evidence`, `blank` and `label`.
         """
         X, count = self._inputs(X), check_count("count", count, least=0)
         self._need_examples("An explanation")
-        return list(explanations(self._influence, X, self._outputs(output), self.example_names_, count, evidence))
+        outputs = self._outputs(output) if label is None else self._label_outputs(label)
+        found = explanations(self._influence, X, outputs, self.example_names_, count, evidence)
+        return [replace(each, label=label) for each in found]
 
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
         """Something for people to look at, for each input at `rows`."""

@@ -1,6 +1,6 @@
 """The records that the automatic estimators return."""
 
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 AREA = Area(
     "Explanations and audits",
@@ -17,6 +17,7 @@ AREA = Area(
             opposing="Those that lower it most",
             evidence="A credit for each cell or column of the input",
             blank="The score of a blank input",
+            label=Field("The class or tag that was asked about, if any", default=None),
         ),
         Record(
             "EvidenceMap",
