@@ -27,7 +27,7 @@ _RAREST = 96  # patches, at most two from a piece, that the spots' templates sum
 _PER_PIECE = 2
 _USUAL_PATCHES = 20_000  # from which the thresholds are found
 _PASSING = 0.001  # the share of all patches that passes one
-_SPOT_FLOOR = 1.0  # in deviations, summed over a cell: a bare pass counts in proportion, and a vast one by its root
+_SPOT_FLOOR = 3.0  # in deviations, summed over a cell: a bare pass counts in proportion, and a vast one by its root
 
 
 def pieces_of(items: Sequence[np.ndarray], layout: Layout) -> np.ndarray:

@@ -23,7 +23,8 @@ _FOLDS = 5
 _PENALTY = 0.02  # on |t|² + |v|², over 2; left-out scores are level from half of it to twice
 _FIRST_STEP = 0.45  # the length of a step, which falls to 0; a good template has a length of 2 to 3
 _MOMENTUM, _MEMORY = 0.7, 0.8  # of the gradient, and of its squared length
-_START_LENGTH = 1.5
+_MOST_OUTLINE = 2.0  # times its example's weight
+_START_LENGTH = 1.5  # enough for Mex to single out a few windows from the first step
 _NEWTON_STEPS, _LONGEST_NEWTON_STEP = 6, 2.0  # for the intercepts, after each step
 _TARGET_SCALE = 3.0  # of numbers: responses must differ by several units before Mex is more than a mean
 _NUMBER_CURVATURE = 0.25  # of their loss, like the logistic one's at its steepest
@@ -96,8 +97,10 @@ def _lessons(bags: Bags, targets: np.ndarray, weights: np.ndarray, labels: bool,
         return lessons
     shown = weights * (targets > 0)
     inside, outside = bags.inside(seed), bags.outside()
-    # However few are outlined, they weigh as much as all that have the label.
-    shown *= shown[bags.rows].sum(axis=0) / np.maximum(shown[outside.rows].sum(axis=0), 1e-12)
+    # The outlined examples stand in for the others that have the label, but one outline is not all there is to see.
+    shown *= np.minimum(
+        shown[bags.rows].sum(axis=0) / np.maximum(shown[outside.rows].sum(axis=0), 1e-12), _MOST_OUTLINE
+    )
     each = np.bincount(inside.rows)[inside.rows, None]
     lessons.append(_Lesson(inside, targets[inside.rows], shown[inside.rows] / each))
     if labels:

@@ -81,8 +81,9 @@ class LocalSearch:
             layout, names = self._layout(effort.work / count, group), list(BANKS)
             rows = np.clip(_POOR_GROWTH * allowed // layout.work, _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS)
             rows = min(rows, max(_LEAST_EXAMPLES, effort.work // layout.work))
-        else:  # what the global reading sees most of is no speck
-            layout, names = self._layout(min(effort.work / count, allowed / _TRIAL_ROWS), group), ["textures"]
+        else:  # a speck would not show at all in a shrunk image, but a click does in the global reading of a series
+            layout = self._layout(min(effort.work / count, allowed / _TRIAL_ROWS), group)
+            names = ["textures" if self.images else "spots"]
             rows = min(allowed // layout.work, _MOST_TRIAL_ROWS)
             finer = (
                 prod(layout.shape) > _FINER * prod(self.whole.intake.shape)
