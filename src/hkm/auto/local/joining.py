@@ -31,8 +31,8 @@ class Joined(NamedTuple):
 def join(task: Task, whole: np.ndarray, local: Sequence[np.ndarray], folds: np.ndarray) -> Joined:
     """All have a row for each of the `task`'s. For classes and tags, the joined scores are logits."""
     outputs = task.targets.shape[1]
-    temperature, _ = task.calibrate(whole) if isinstance(task, Labelling) else (1.0, 0.0)
-    terms = np.array([whole / np.maximum(temperature, 1e-6), *local], np.float64)
+    temperature = np.maximum(_temperature(task, whole), 1e-6)
+    terms = np.array([whole / temperature, *local], np.float64)
     centres = terms.mean(axis=1, keepdims=True)
     terms -= centres
     weights = _fitted(task, terms, None)
@@ -44,12 +44,19 @@ def join(task: Task, whole: np.ndarray, local: Sequence[np.ndarray], folds: np.n
     factors = np.vstack([np.full(outputs, weights[0]), weights[1:-outputs].reshape(-1, outputs)])
     offsets = weights[-outputs:] - np.sum(factors * centres[:, 0], axis=0)
     losses = _losses(task, scores)[0] * task.row_weights / task.row_weights.mean()
-    return Joined(factors[0] / np.maximum(temperature, 1e-6), factors[1:], offsets, scores, losses)
+    return Joined(factors[0] / temperature, factors[1:], offsets, scores, losses)
 
 
 def guessing_loss(task: Task, folds: np.ndarray) -> float:
     """The mean of `Joined.losses` where the scores say nothing."""
     return float(join(task, np.zeros(task.targets.shape), [], folds).losses.mean())
+
+
+def _temperature(task: Task, scores: np.ndarray) -> float | np.ndarray:
+    """What brings the global scores to the scale of the local ones."""
+    if isinstance(task, Classification):
+        return task.temperature(scores)
+    return task.calibrate(scores).temperature if isinstance(task, Labelling) else 1.0
 
 
 def _scores(weights: np.ndarray, terms: np.ndarray) -> np.ndarray:
