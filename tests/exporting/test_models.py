@@ -131,3 +131,22 @@ def test_detectors_give_scores_verdicts_and_maps(export, kind):
     for values, expected in () if kind == "table" else zip(found["map"], model.locate(new), strict=True):
         np.testing.assert_allclose(values[: len(expected.values)], expected.values, rtol=2e-3, atol=1e-2)
         assert np.isnan(values[len(expected.values) :]).all()
+
+
+@pytest.mark.parametrize("kind", ["image", "series"])
+def test_local_readings_give_scores_and_maps(export, kind):
+    X = np.random.default_rng(0).normal(size=(24, 32, 40, 1) if kind == "image" else (24, 400, 1)).astype(np.float32)
+    masks, y = np.zeros(X.shape[:-1], bool), np.arange(24) % 2
+    masks[1::2, ..., 20:23] = True
+    X[masks] += 4
+    symmetry = {"image": "flips", "series": "reverse"}[kind]
+    model = hkm.HKMClassifier(kind=kind, effort="low", symmetry=symmetry).fit(X[:20], y[:20], masks=masks[:20])
+    assert "local" in model.choices_
+    new = X[20:].repeat(2, axis=1)
+    if kind == "series":
+        new[1, 555:] = new[2, 30:] = np.nan
+    found = export(model)[0](**{"images" if kind == "image" else "series": new})
+    np.testing.assert_allclose(found["probabilities"], model.predict_proba(new), atol=2e-3)
+    for values, expected in zip(found["map"], model.locate(new), strict=True):
+        np.testing.assert_allclose(values[: len(expected.values)], expected.values, rtol=2e-3, atol=1e-2)
+        assert np.isnan(values[len(expected.values) :]).all()

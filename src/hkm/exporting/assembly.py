@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 
 import hkm
-from hkm.exporting import detectors  # noqa: F401  (registers its readings)
+from hkm.exporting import detectors, local  # noqa: F401  (they register their readings)
 from hkm.exporting.checking import largest_difference
 from hkm.exporting.graph import OPSET, Graph
 from hkm.exporting.models import reading

@@ -20,6 +20,7 @@ from hkm.layers import (
     Ramps,
 )
 from hkm.layers.base import Layer, Shape, chain_shape
+from hkm.layers.groups import as_group
 from hkm.runtime.errors import InputError
 
 

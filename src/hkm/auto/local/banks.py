@@ -5,6 +5,7 @@ Spots sum by how much the rarest patches pass a high threshold, and so keep a do
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -66,7 +67,8 @@ def spots(pieces: np.ndarray, layout: Layout, group: str | None, rng: np.random.
         ]
 
     branches = [branch(scale) for scale in layout.scales[:_SPOT_SCALES]]
-    return _maps(layout, group, [Concat(*branches)], _TEMPLATES * len(branches), _SPOT_FLOOR)
+    maps = _maps(layout, group, [Concat(*branches)], _TEMPLATES * len(branches), _SPOT_FLOOR)
+    return replace(maps, blind_ends=layout.size is None)
 
 
 BANKS: dict[str, Callable[[np.ndarray, Layout, str | None, np.random.Generator], FeatureMaps]] = {

@@ -31,7 +31,7 @@ class FeatureMaps:
 
     An image is first resized to `size`, a whole number of cells. A series has no `size`. It is continued at both ends
     by its point reflection, which adds no kink: evenly to a whole number of cells, and then by `reach` cells, whose
-    maps are dropped.
+    maps are dropped. Where rare patches are sought, the seam would pass for one, so `blind_ends` zeroes its two cells.
     """
 
     size: tuple[int, int] | None
@@ -42,6 +42,7 @@ class FeatureMaps:
     network: Network
     width: int
     floor: float
+    blind_ends: bool = False
 
     def grid(self, sides: Shape) -> tuple[int, ...]:
         """The number of windows along each axis of an input with these `sides`."""
@@ -68,7 +69,8 @@ class FeatureMaps:
         out = None
         for parts in product(*(self._cuts(side // self.cell, margin, most) for side in item.shape[:-1])):
             read, kept, written = zip(*parts)
-            features = self._tile(item[read], kept)
+            ends = [0] * (written[0].start == 0) + [-1] * (written[0].stop == grid[0])
+            features = self._tile(item[read], kept, ends if self.blind_ends else [])
             columns = then(features.reshape(-1, self.width)).reshape(*features.shape[:-1], -1)
             out = np.empty((*grid, columns.shape[-1]), np.float32) if out is None else out
             out[written] = columns
@@ -95,13 +97,14 @@ class FeatureMaps:
                 slice(first, first + count),
             )
 
-    def _tile(self, pixels: np.ndarray, kept: tuple[slice, ...]) -> np.ndarray:
+    def _tile(self, pixels: np.ndarray, kept: tuple[slice, ...], blind: list[int]) -> np.ndarray:
         compute, ways_back = self._plans(pixels.shape)
         first, *others = compute(pixels[None])[0]
         maps = first.reshape(-1, self.width)
         for moved, back in zip(others, ways_back[1:]):
             maps += moved.reshape(-1, self.width)[back]
         maps = maps.reshape(first.shape)[kept]
+        maps[blind] = 0
         for axis in range(maps.ndim - 1):
             lines = np.moveaxis(maps, axis, 0)
             count = len(lines) - self.window + 1

@@ -1,6 +1,6 @@
 """The local reading of images and series."""
 
-from hkm.schema.records import Area, Record
+from hkm.schema.records import Area, Field, Record
 
 AREA = Area(
     "Local readings",
@@ -46,6 +46,7 @@ AREA = Area(
             network="The `Network` that gives a vector for each cell",
             width="The length of that vector",
             floor="Under the root",
+            blind_ends=Field("Whether the first and the last cell of a series count as 0", default=False),
         ),
     ),
 )
