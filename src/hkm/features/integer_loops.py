@@ -20,16 +20,19 @@ from hkm.runtime.simd import (
     inlined,
     keep_apart,
     load,
+    load_two,
     maximum,
     minimum,
     skip,
     splat,
+    splat_two,
     sqrt,
     store,
     store_six,
+    store_two,
     total,
 )
-from hkm.runtime.words import add_pairs, paired
+from hkm.runtime.words import WIDE, add_pairs, paired
 
 LANES = VECTOR_BYTES // 4
 TOGETHER = 6  # vectors of sums that fill the registers
@@ -54,7 +57,7 @@ class Bank(NamedTuple):
     """Templates as words, and the threshold of their ramps."""
 
     pairs: np.ndarray  # (mirrors, 2) the range of a patch's words in each symmetry class
-    weights: np.ndarray  # (cosets, panels, words, 16)
+    weights: np.ndarray  # (cosets, panels, words, WIDE)
     unit: float  # what a product of 1 stands for, in a patch of length 1
     share: float  # the squared threshold, over the sum of the squared responses
 
@@ -163,20 +166,26 @@ def _multiply(
     """The products of `size` patches with every template, in each symmetry class."""
     keep_apart()
     for mirror in range(len(pairs)):
-        low, high = pairs[mirror, 0] * LANES, pairs[mirror, 1] * LANES
+        low, high = pairs[mirror, 0], pairs[mirror, 1]
         for row in range(0, size, TOGETHER):
             i0, i1, i2 = skip(words, starts[row]), skip(words, starts[row + 1]), skip(words, starts[row + 2])
             i3, i4, i5 = skip(words, starts[row + 3]), skip(words, starts[row + 4]), skip(words, starts[row + 5])
             target = products[mirror][row:]
             for panel in range(len(weights)):
-                a = b = c = d = e = f = splat(products, 0)
+                a = b = c = d = e = f = splat_two(products, 0)
                 own = weights[panel]
-                for at in range(low, high, LANES):
-                    weight, word = load(own, at), np.uintp(at)
+                for at in range(low, high):
+                    weight, word = load_two(own, at * WIDE), np.uintp(at * LANES)
                     a, b = add_pairs(a, weight, i0[word]), add_pairs(b, weight, i1[word])
                     c, d = add_pairs(c, weight, i2[word]), add_pairs(d, weight, i3[word])
                     e, f = add_pairs(e, weight, i4[word]), add_pairs(f, weight, i5[word])
-                store_six(target, panel * LANES, products.shape[2], (a, b, c, d, e, f))
+                at, pitch = panel * WIDE, products.shape[2]
+                store_two(target, at, a)
+                store_two(target, at + pitch, b)
+                store_two(target, at + 2 * pitch, c)
+                store_two(target, at + 3 * pitch, d)
+                store_two(target, at + 4 * pitch, e)
+                store_two(target, at + 5 * pitch, f)
 
 
 @apart

@@ -20,7 +20,7 @@ from hkm.layers.linear import Templated
 from hkm.layers.windows import Axis
 from hkm.runtime.gemm import aligned
 from hkm.runtime.simd import HAS_AVX2
-from hkm.runtime.words import as_words
+from hkm.runtime.words import WIDE, as_words
 
 _PAIR = 2 * LANES  # the loop pools two vectors at a time
 _ROWS = 48  # patches in a tile: whole vectors, and whole groups of the six that are multiplied together
@@ -68,7 +68,7 @@ class IntegerMatch:
         self.ending = loops.Ending(down, across, _spans(down), _spans(across), floor)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        columns = self.bank.weights.shape[1] * LANES
+        columns = self.bank.weights.shape[1] * WIDE
         out = aligned((len(batch), self.order, *self.shape[:2], 2 * columns))
         items = np.require(batch, np.float32, ["C", "W"]).reshape(len(batch), -1)
         loops.respond(items, self.whitening, self.patch_map, self.bank, self.ending, self._scratch(columns), out)
@@ -156,7 +156,7 @@ def _bank(templates: np.ndarray, ramps: Ramps, splits: np.ndarray, firsts: np.nd
     flat = np.zeros((cosets, firsts[-1], ceil(width / _PAIR) * _PAIR))
     for low, high, first in zip(splits, splits[1:], firsts):
         flat[:, first : first + high - low, :width] = templates[:, low:high] / longest
-    words = as_words(UNIT * flat[:, 0::2], UNIT * flat[:, 1::2]).reshape(cosets, firsts[-1] // 2, -1, LANES)
+    words = as_words(UNIT * flat[:, 0::2], UNIT * flat[:, 1::2]).reshape(cosets, firsts[-1] // 2, -1, WIDE)
     weights = aligned(words.swapaxes(1, 2).shape, np.int32)
     weights[:] = words.swapaxes(1, 2)
     pairs = np.column_stack([firsts[:-1], firsts[:-1] + np.diff(splits) + 1]) // 2

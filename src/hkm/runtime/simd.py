@@ -6,7 +6,8 @@ number; a product and a sum fuse. A loop chooses the width by how it reads its a
 
 - `lanes`, `load`, `store`, `skip` and `splat` use a cache line, `VECTOR_BYTES`, so layouts are the same everywhere;
 - `slot_lanes`, `get`, `put`, `onward`, `prefetch` and `slot_splat` use one register, `SLOT_BYTES`, and count in such
-  slots. They suit a loop whose sums must fit the registers, or whose data must fit a lesser processor's caches.
+  slots. They suit a loop whose sums must fit the registers, or whose data must fit a lesser processor's caches;
+- `load_two`, `store_two` and `splat_two` use two registers, so that each number that is broadcast serves both.
 
 Nothing checks bounds unless NUMBA_BOUNDSCHECK is set.
 """
@@ -24,7 +25,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_jitable, 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
 VECTOR_BYTES = 64
-SLOT_BYTES = 64 if "+avx512f" in _FEATURES.split(",") else 32
+SLOT_BYTES = 64 if "+avx512bw" in _FEATURES.split(",") else 32
 HAS_AVX2 = "+avx2" in _FEATURES.split(",")
 HAS_VNNI = "+avx512vnni" in _FEATURES.split(",")
 
@@ -143,6 +144,7 @@ def _access(size: int, *, in_slots: bool) -> tuple[Any, ...]:
 
 lanes, load, store, splat, skip, _ = _access(VECTOR_BYTES, in_slots=False)
 slot_lanes, get, put, slot_splat, onward, prefetch = _access(SLOT_BYTES, in_slots=True)
+_, load_two, store_two, splat_two, _, _ = _access(2 * SLOT_BYTES, in_slots=False)
 
 
 @inlined

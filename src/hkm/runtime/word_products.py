@@ -8,13 +8,14 @@ import numpy as np
 
 from hkm.runtime.gemm import aligned
 from hkm.runtime.jit import jit
-from hkm.runtime.simd import HAS_AVX2, VECTOR_BYTES, floats, load, skip, splat, store
-from hkm.runtime.words import add_pairs
+from hkm.runtime.simd import HAS_AVX2, floats, load_two, skip, splat_two, store_two
+from hkm.runtime.words import WIDE, add_pairs
 
-_LANES = VECTOR_BYTES // 4  # rows of floats in a panel
+_LANES = WIDE  # rows of floats in a panel
 _TOGETHER = 6  # rows of bytes that meet a panel in the registers
 _STRETCH = 512  # columns: a panel stays in the first cache, and no sum of products with bytes passes 31 bits
 _WORDS = _STRETCH // 2
+_PITCH = _WORDS + 16  # a cache line more, so that the rows that go together share no set of the cache
 _BLOCK = 40 * _TOGETHER  # rows of bytes that stay in the second cache
 _LARGEST = 32_766  # what a stretch's largest number is rounded to
 _FEWEST_ROWS = 32  # on either side, or rounding and packing take longer than BLAS does
@@ -30,7 +31,7 @@ def word_products(rows: np.ndarray, weights: np.ndarray, kept: np.ndarray) -> np
     """(rows * weights) @ kept.T in float32, for finite float32 `rows` and int8 `kept`, on the calling thread."""
     panels = -(-len(rows) // _LANES)
     out, scales = aligned((len(kept) + _TOGETHER, panels * _LANES)), np.zeros(panels * _LANES, np.float32)
-    left, right = aligned((panels, _WORDS, _LANES), np.int32), aligned((_BLOCK, _WORDS + _LANES), np.int32)
+    left, right = aligned((panels, _WORDS, _LANES), np.int32), aligned((_BLOCK, _PITCH), np.int32)
     out[:], left[:], right[:] = 0, 0, 0
     weighted, one = np.zeros(_STRETCH, np.float32), np.zeros(_WORDS, np.int32)
     kept = np.ascontiguousarray(kept).view()
@@ -84,7 +85,6 @@ def _multiply(
     out: np.ndarray,
 ) -> None:
     """Add a stretch's products to `out` (kept, rows). `shorts` and `flat` are views of one block of words."""
-    pitch = _WORDS + _LANES
     for top in range(0, len(kept), _BLOCK):
         size = min(_BLOCK, len(kept) - top)
         for row in range(size):
@@ -92,15 +92,15 @@ def _multiply(
             for at in range(len(source)):
                 target[at] = source[at]
         for panel in range(len(left)):
-            own, scale = left[panel], load(scales, panel * _LANES)
+            own, scale = left[panel], load_two(scales, panel * _LANES)
             for row in range(0, size, _TOGETHER):
-                a = b = c = d = e = f = splat(left, 0)
-                words = skip(flat, row * pitch)
+                a = b = c = d = e = f = splat_two(left, 0)
+                words = skip(flat, row * _PITCH)
                 for word in range(_WORDS):
-                    lanes, first = load(own, word * _LANES), skip(words, word)
-                    a, b = add_pairs(a, lanes, first[0]), add_pairs(b, lanes, first[pitch])
-                    c, d = add_pairs(c, lanes, first[2 * pitch]), add_pairs(d, lanes, first[3 * pitch])
-                    e, f = add_pairs(e, lanes, first[4 * pitch]), add_pairs(f, lanes, first[5 * pitch])
+                    lanes, first = load_two(own, word * _LANES), skip(words, word)
+                    a, b = add_pairs(a, lanes, first[0]), add_pairs(b, lanes, first[_PITCH])
+                    c, d = add_pairs(c, lanes, first[2 * _PITCH]), add_pairs(d, lanes, first[3 * _PITCH])
+                    e, f = add_pairs(e, lanes, first[4 * _PITCH]), add_pairs(f, lanes, first[5 * _PITCH])
                 for place, sums in enumerate((a, b, c, d, e, f)):
                     at = (top + row + place) * out.shape[1] + panel * _LANES
-                    store(out, at, load(out, at) + floats(sums) * scale)
+                    store_two(out, at, load_two(out, at) + floats(sums) * scale)

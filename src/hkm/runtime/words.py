@@ -1,6 +1,7 @@
-"""Vectors of words that each hold two 16-bit whole numbers, whose products AVX2 takes at twice the rate of floats.
+"""Vectors of words that each hold two 16-bit whole numbers, whose products are quicker than those of floats.
 
-Only a processor with `simd.HAS_AVX2` can compile `add_pairs`.
+Only a processor with `simd.HAS_AVX2` can compile `add_pairs`. The sums are exact, so they are the same with AVX2,
+AVX-512 and VNNI.
 """
 
 from typing import Any
@@ -11,10 +12,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hkm.runtime.simd import Vector
+from hkm.runtime.simd import HAS_VNNI, SLOT_BYTES, Vector
 
-_WORDS = ir.VectorType(cgutils.int32_t, 8)  # in a register
-_SHORTS = ir.VectorType(ir.IntType(16), 16)
+WIDE = 2 * SLOT_BYTES // 4  # words in two registers; six such sums keep the multipliers busy
 
 
 def as_words(low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -38,18 +38,27 @@ def paired(typer: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def add_pairs(typer: Any, sums: Any, words: Any, word: Any) -> Any:
-    """To each of sixteen `sums`, add the dot product of its pair in `words` with the one pair in `word`."""
+    """To each of the `WIDE` `sums`, add the dot product of its pair in `words` with the one pair in `word`."""
+    count = WIDE // 2
+    register, shorts = ir.VectorType(cgutils.int32_t, count), ir.VectorType(ir.IntType(16), 2 * count)
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         def picked(a: Any, b: Any, lanes: Any) -> Any:
             return builder.shuffle_vector(a, b, ir.VectorType(cgutils.int32_t, len(lanes))(list(lanes)))
 
-        kind = ir.FunctionType(_WORDS, [_SHORTS, _SHORTS])
-        multiply = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pmadd.wd")
-        one = builder.insert_element(_WORDS(ir.Undefined), args[2], cgutils.int32_t(0))
-        everywhere = builder.bitcast(picked(one, one, [0] * 8), _SHORTS)
-        halves = (builder.bitcast(picked(args[1], args[1], range(at, at + 8)), _SHORTS) for at in (0, 8))
-        low, high = (builder.call(multiply, [half, everywhere]) for half in halves)
-        return builder.add(args[0], picked(low, high, range(16)))
+        def call(name: str, *given: Any) -> Any:
+            kind = ir.FunctionType(register, [each.type for each in given])
+            return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}"), given)
+
+        def added(start: int) -> Any:
+            so_far, own = (picked(arg, arg, range(start, start + count)) for arg in args[:2])
+            if HAS_VNNI:
+                return call("avx512.vpdpwssd.512", so_far, own, everywhere)
+            name = "avx512.pmaddw.d.512" if SLOT_BYTES == 64 else "avx2.pmadd.wd"
+            return builder.add(so_far, call(name, builder.bitcast(own, shorts), builder.bitcast(everywhere, shorts)))
+
+        one = builder.insert_element(register(ir.Undefined), args[2], cgutils.int32_t(0))
+        everywhere = picked(one, one, [0] * count)
+        return picked(added(0), added(count), range(WIDE))
 
     return sums(sums, words, types.int32), build
