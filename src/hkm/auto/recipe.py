@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -54,6 +54,8 @@ class Model(ABC):
 
     choices: dict[str, str]
     network: Network | None
+
+    searches: ClassVar[bool] = False  # whether it looks for things all over an input, and so has fine maps at no cost
 
     @property
     @abstractmethod

@@ -55,7 +55,10 @@ def _shared_options(
     ] = None,
     rate: Annotated[int | None, Option(metavar="HZ", help="The sample rate to which sound is brought.")] = None,
     window: Annotated[
-        str | None, Option(metavar="LENGTH", help="Cut recordings into windows: samples, or a time such as 0.5s.")
+        str | None,
+        Option(
+            metavar="LENGTH", help="Cut recordings into windows (samples, or a time such as 0.5s), images into tiles."
+        ),
     ] = None,
     hop: Annotated[str | None, Option(metavar="LENGTH", help="The step between windows. [default: the window]")] = None,
     encoding: Encoding = "utf-8",

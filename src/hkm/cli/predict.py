@@ -1,6 +1,7 @@
 """`hkm predict`."""
 
 from itertools import chain
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -9,6 +10,7 @@ from hkm.cli.detect import detector_columns, move_threshold, refuse_options
 from hkm.cli.inputs import Reader, check_output, in_batches, is_detector, load_automatic, load_predictor, reads_data
 from hkm.cli.options import CsvOutput, DataPaths, FalseAlarms, ModelPath, Recall
 from hkm.cli.recall import move_operating_point
+from hkm.cli.scenes import ScenePicture, tile_columns
 from hkm.cli.startup import import_lightly
 from hkm.runtime.errors import InputError
 
@@ -32,8 +34,11 @@ def predict(
     novelty: Annotated[bool, Option("--novelty", help="Add how unlike the training data each is, 0 to 100.")] = False,
     recall: Recall = None,
     false_alarms: FalseAlarms = None,
+    picture: Annotated[
+        Path | None, Option(metavar="FILE", help="With --window, draw a scene's predictions: a .png, or a .tif map.")
+    ] = None,
 ) -> None:
-    """Write a CSV with a prediction for each file, row or window."""
+    """Write a CSV with a prediction for each file, row, window or tile."""
     import_lightly()
     from hkm.auto.trust.conformal import check_coverage
     from hkm.io.writing import write_csv
@@ -56,6 +61,7 @@ def predict(
         raise InputError(f"--proba gives the probabilities of classes, but {model} is a regression.")
     move_operating_point(estimator, recall)
     items = read(data, like=estimator, labels=False)
+    drawing = None if picture is None else ScenePicture(picture, estimator, items, [model, *data])
 
     def answers(X: Any) -> Columns:
         if is_detector(estimator):
@@ -66,15 +72,20 @@ def predict(
         return [*_targets(estimator, X, coverage), *unlike]
 
     with in_batches(estimator, items, answers, "Predicting") as batches:
+        batches = batches if drawing is None else map(drawing.noted, batches)
         first = next(batches)
         titles, names = zip(*identities(items))
         rows = (row for columns in chain([first], batches) for row in zip(*(cells for _, cells in columns)))
         write_csv(output, [*titles, *(title for title, _ in first)], (who + row for who, row in zip(zip(*names), rows)))
+    if drawing is not None:
+        drawing.write()
 
 
 def identities(data: "Data") -> Columns:
     columns: Columns = [(data.named_by, data.names)]
-    if data.starts is not None:
+    if data.starts is not None and data.starts.ndim == 2:
+        columns += tile_columns(data)
+    elif data.starts is not None:
         columns.append(("start", data.starts.tolist()))
         if data.reading.rate:
             columns.append(("seconds", (data.starts / data.reading.rate).round(6).tolist()))

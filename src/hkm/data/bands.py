@@ -9,6 +9,7 @@ from hkm.runtime.errors import InputError
 MAX_BANDS = 1024
 MAX_PIXELS = 250_000_000
 GREY_OR_COLOUR = (1, 3)  # the numbers of bands that may stand for each other
+CUT_IT = "Cut it into tiles, as --window does with a tiled TIFF of any size."
 
 _USUAL_NODATA = (-9999, -32768, -32767, -99999, -999999, -(2**31))
 
@@ -18,7 +19,7 @@ def size_fault(height: int, width: int, bands: int) -> str | None:
     if not height * width * bands:
         return "is empty: it has no pixels."
     if height * width > MAX_PIXELS:
-        return f"has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}. Cut it into tiles."
+        return f"has {width:,} x {height:,} pixels, and the limit is {MAX_PIXELS:,}. {CUT_IT}"
     if bands > MAX_BANDS:
         return f"has {bands:,} bands, and the limit is {MAX_BANDS:,}."
     return None
@@ -56,13 +57,17 @@ def opaque(pixels: np.ndarray, *, premultiplied: bool = False) -> np.ndarray:
     return _as_type(shown, pixels.dtype) if on_white.min() >= white else on_white
 
 
+def holes_in(pixels: np.ndarray, nodata: float) -> np.ndarray:
+    # Tags often hold a float's no-data value to six digits only.
+    with np.errstate(all="ignore"):
+        is_float = pixels.dtype.kind == "f"
+        return np.isclose(pixels, nodata, rtol=2e-6, atol=0, equal_nan=True) if is_float else pixels == nodata
+
+
 def filled(pixels: np.ndarray, nodata: float | None, name: str) -> np.ndarray:
     """Give no-data pixels the mean of their band, and refuse the holes that nobody declared."""
     if nodata is not None:
-        # Tags often hold a float's no-data value to six digits only.
-        with np.errstate(all="ignore"):
-            is_float = pixels.dtype.kind == "f"
-            holes = np.isclose(pixels, nodata, rtol=2e-6, atol=0, equal_nan=True) if is_float else pixels == nodata
+        holes = holes_in(pixels, nodata)
         if holes.all(axis=(0, 1)).any():
             raise InputError(f"{name} has a band with nothing but the no-data value {nodata:g}. Leave it out.")
         if holes.any():

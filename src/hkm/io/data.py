@@ -19,7 +19,7 @@ class Reading:
     """How a model's training files were read. None leaves a matter open.
 
     `columns` are the channels of recordings kept as tables, and `step` the time between their rows. `rate` is the
-    sample rate of sound. `window` and `hop` are in samples. `tags` is None unless the labels are tags.
+    sample rate of sound. `window` and `hop` are in samples or pixels. `tags` is None unless the labels are tags.
     """
 
     kind: str | None = None
@@ -62,9 +62,9 @@ class Data(Dataset):
     reading : Reading
         How the files were read. Give it to a model as `reading_`, and later files are read alike.
     groups : ndarray of shape (n,), or None
-        For windows, the number of each one's recording. Pass it to `fit`.
-    starts : ndarray of shape (n,), or None
-        For windows, each one's first sample.
+        For windows and tiles, the number of each one's recording or image. Pass it to `fit`.
+    starts : ndarray of shape (n,) or (n, 2), or None
+        Each window's first sample, or each tile's top and left.
     notes : tuple of str
         What was assumed or left out.
 
@@ -153,6 +153,9 @@ def counted(count: int, noun: str) -> str:
 
 
 def item_names(data: Data) -> tuple[str, ...]:
-    """Such as "cats/1.png", "row 12" and "hum.wav at 8000"."""
+    """Such as "cats/1.png", "row 12", "hum.wav at 8000" and "city.tif at 0,64"."""
     names = data.names if data.named_by == "file" else [f"{data.named_by} {name}" for name in data.names]
-    return tuple(names if data.starts is None else (f"{name} at {start}" for name, start in zip(names, data.starts)))
+    if data.starts is None:
+        return tuple(names)
+    starts = data.starts.reshape(len(names), -1).tolist()
+    return tuple(f"{name} at {','.join(map(str, start))}" for name, start in zip(names, starts))

@@ -10,6 +10,7 @@ import numpy as np
 from hkm.io.data import Data, Request
 from hkm.io.image.arrays import images_in_array
 from hkm.io.image.files import open_images
+from hkm.io.image.scenes import finished_images
 from hkm.io.series.arrays import series_in_array
 from hkm.io.series.recordings import read_recordings
 from hkm.io.series.windows import finished_series
@@ -29,7 +30,7 @@ def _rows_in_array(X: Any, path: Path, request: Request, labelled: bool) -> Any:
 def _uncut(data: Data, request: Request) -> Data:
     if request.window is not None or request.hop is not None:
         raise InputError(
-            f"--window and --hop cut up series, but this data is of kind {data.kind!r}. Pass --kind series."
+            f"--window and --hop cut up series and images, but this data is of kind {data.kind!r}. Pass --kind series."
         )
     return data
 
@@ -48,7 +49,7 @@ class KindReader:
 
 
 READERS = {
-    "image": KindReader(from_array=images_in_array, from_files=open_images),
+    "image": KindReader(from_array=images_in_array, from_files=open_images, finish=finished_images),
     "series": KindReader(from_array=series_in_array, from_files=read_recordings, finish=finished_series),
     "table": KindReader(from_array=_rows_in_array),
 }

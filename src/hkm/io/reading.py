@@ -88,7 +88,8 @@ def read(
     rate : int, optional
         The sample rate in Hz to which sound is brought. By default the commonest.
     window : int or str, optional
-        Cut recordings into windows of this many samples, or of a time such as "0.5s".
+        Cut recordings into windows of this many samples, or of a time such as "0.5s"; or images into square
+        tiles of this many pixels a side.
     hop : int or str, optional
         The step between windows, in the same units. By default the window's length.
     encoding : str, default="utf-8"

@@ -45,7 +45,7 @@ def evidence_figure(
         figure = Figure(figsize=(3.8 * across, 2.5 * down), dpi=110, layout="constrained")
         for place, ((_, title, evidence), preview) in enumerate(zip(panels, previews), 1):
             axes = figure.add_subplot(down, across, place)
-            axes.set_title(textwrap.fill(_drawable(title if len(title) < 90 else f"...{title[-85:]}"), 50), fontsize=8)
+            axes.set_title(textwrap.fill(drawable(title if len(title) < 90 else f"...{title[-85:]}"), 50), fontsize=8)
             match preview:
                 case Picture(pixels):
                     _beside_image(axes, evidence, pixels)
@@ -60,7 +60,7 @@ def evidence_figure(
         yield figure  # to be saved under these settings, by which users' text stays text
 
 
-def _drawable(text: str) -> str:
+def drawable(text: str) -> str:
     return "".join(each if each.isprintable() else "?" for each in text)
 
 
@@ -105,5 +105,5 @@ def _bars(axes: Axes, evidence: np.ndarray, columns: Sequence[str]) -> None:
     places = places[evidence[places] != 0]  # such as the columns that the model leaves out
     colours = np.where(evidence[places] > 0, "#c0392b", "#2b6cb0")
     axes.barh(
-        range(len(places)), evidence[places], color=colours, tick_label=[_drawable(columns[at])[:24] for at in places]
+        range(len(places)), evidence[places], color=colours, tick_label=[drawable(columns[at])[:24] for at in places]
     )

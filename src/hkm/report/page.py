@@ -18,6 +18,7 @@ from hkm.report.evaluation import TestData, evaluation
 from hkm.report.figures import column_importances, metric_texts
 from hkm.report.galleries import mistakes, suspects
 from hkm.report.html import write_html
+from hkm.report.maps import maps_section
 from hkm.report.pictures import templates
 from hkm.report.sections import label_sections, target_sections
 from hkm.report.spectrograms import spectrogram_section
@@ -102,6 +103,7 @@ def write_page(
         test_score = test.evaluation.score
     contents = {**_contents(model, X, names), "stress": stress_section(model, X, test)}
     contents["spectrograms"] = spectrogram_section(model, X, test)
+    contents["maps"] = maps_section(model, X, names, test)
     write_html("page.html", {**contents, "test_score": test_score, "test": tested}, path)
 
 

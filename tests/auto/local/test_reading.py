@@ -85,6 +85,14 @@ def test_explanations_add_up_and_take_any_label(model, new):
         model.explain(X[:1], label="rust")
 
 
+def test_the_report_shows_the_strongest_finds(model, new, tmp_path):
+    X, y, _ = new
+    hkm.write_report(model, tmp_path / "report.html", test=(X[:4], y[:4]))
+    section = (tmp_path / "report.html").read_text("utf-8").split('id="maps"')[1].split("</section>")[0]
+    assert section.count("data:image/png") == 4 and section.count("speck: +") == 2
+    assert section.index("example 2") < section.index("example 1")
+
+
 def test_saved_and_reused(model, new, tmp_path):
     X, y, _ = new
     hkm.save(model, tmp_path / "model.hkm")

@@ -23,6 +23,7 @@ _ROUNDING = 1e-12  # of a band's mean: a deviation below it is only rounding
 _SMALLEST = 1e-30  # deviation whose inverse float32 holds with room to spare
 _MOST_DEVIATIONS = 1e9  # from the training mean; the network's sums of squares must fit float32
 _FAR_DEVIATIONS = 30  # from the training mean, all over a band, show another scale
+_FAR_LARGER = 16  # times the pixels of any training image; another camera's pictures seldom have as many
 _SELDOM_ZERO = 1.5  # deviations: a band with a mean above it was 0 in under a third of its pixels (Cantelli's bound)
 _TOO_FAINT = "The images have a band that varies by less than 1e-30. Multiply it up to a usual range."
 _ASSUMED_SPREAD = 10  # times below a band's overall deviation, where that within an image was not stored
@@ -34,6 +35,7 @@ class ImageIntake:
     """Resize to `size`, then map each pixel's bands to (bands - offset) @ mixing.
 
     With a `brightness`, each band of each image is first scaled to have that mean magnitude, which removes its gain.
+    `largest` is the size of the largest training image.
     """
 
     size: tuple[int, int]
@@ -41,6 +43,7 @@ class ImageIntake:
     mixing: np.ndarray
     range: Range
     brightness: np.ndarray | None = None
+    largest: tuple[int, int] | None = None
 
     @property
     def gain(self) -> str:
@@ -66,7 +69,21 @@ class ImageIntake:
                     f"X has shape {images.X.shape}, which looks like a single image. Wrap it in a list; "
                     "if these are grey images, pass list(X)."
                 )
+        if not training and (message := self._oversized(images)):
+            warnings.warn(message, stacklevel=2)
         return Mapped(partial(self._prepare, images, training, _Warner()), np.arange(len(images)), self.shape)
+
+    def _oversized(self, images: Images) -> str | None:
+        """A warning about an input that may be a whole scene, where the training images were tiles."""
+        row = _largest_row(images)
+        height, width = images.sizes[row, :2]
+        if self.largest is None or height * width <= _FAR_LARGER * self.largest[0] * self.largest[1]:
+            return None
+        return (
+            f"{images.name(row)} has {width:,} x {height:,} pixels, far larger than the training images, of at most "
+            f"{self.largest[1]:,} x {self.largest[0]:,}. It is shrunk and gets one prediction. If it is a scene, cut "
+            f"it into tiles with --window {min(self.largest)}, or window= in hkm.read."
+        )
 
     def _prepare(self, images: Images, training: bool, warner: "_Warner", rows: np.ndarray) -> np.ndarray:
         batch, done = np.empty((len(rows), *self.shape), np.float32), 0
@@ -125,6 +142,10 @@ class ImageIntake:
             return np.zeros(len(self.offset))
         deviations = 1 / self.mixing.diagonal()
         return np.where(self.offset > _SELDOM_ZERO * deviations, deviations / _ASSUMED_SPREAD, 0)
+
+
+def _largest_row(images: Images) -> int:
+    return int(np.argmax(images.sizes[:, 0] * images.sizes[:, 1]))
 
 
 class _Warner:
@@ -192,7 +213,11 @@ def fit_intakes(images: Images, rows: np.ndarray, size: tuple[int, int], most_ba
     brightness = np.where(brightness > 0, brightness, brightness.max() or 1.0)
     covariance = unit_scatter * np.outer(brightness, brightness) / (len(rows) * pixels)
     ignored = _standardising(means / _or_one(magnitudes) * brightness, covariance, most_bands)
-    return {"keep": ImageIntake(size, *kept, seen), "ignore": ImageIntake(size, *ignored, seen, brightness)}
+    height, width, _ = images.sizes[_largest_row(images)].tolist()
+    return {
+        "keep": ImageIntake(size, *kept, seen, None, (height, width)),
+        "ignore": ImageIntake(size, *ignored, seen, brightness, (height, width)),
+    }
 
 
 def _standardising(means: np.ndarray, within: np.ndarray, most_bands: int) -> tuple[np.ndarray, np.ndarray]:

@@ -52,6 +52,8 @@ class LocalModel(Model):
     folds: np.ndarray
     local_choices: dict[str, str]
 
+    searches = True
+
     def scores(self, X: Any) -> np.ndarray:
         return self.joined(self.whole.scores(X), self.local_scores(X))
 

@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
@@ -16,13 +17,15 @@ from hkm.data.channels import ChannelAxis
 from hkm.data.images import LazyImages
 from hkm.io.data import Request, listed_paths
 from hkm.io.image.complaints import collected
-from hkm.io.image.formats import Header, opened
+from hkm.io.image.formats import Decoder, Header, opened
+from hkm.io.image.strips import Strips
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 from hkm.runtime.tiles import map_tiles, rows_per_tile, spans, stack_tiles
 from hkm.schema.binding import get_state
 
 _ALPHA_SAMPLES = 8  # files that are decoded to learn what their alpha band holds
+_ALPHA_SIDE = 128  # of the pieces that stand for a scene in that
 _HEADERS_PER_TILE = 256
 
 
@@ -46,11 +49,17 @@ class ImageFile:
         height, width = (width, height) if self.header.orientation > 4 else (height, width)
         return height, width, bands - self.header.alpha
 
-    def stored(self, at_least: tuple[int, int] | None = None) -> np.ndarray:
+    @contextmanager
+    def decoder(self, *, in_strips: bool = False) -> Iterator[Decoder]:
+        """Its complaints were passed on with the header."""
         axis = ChannelAxis(self.channels_first, self.expected_bands)
-        with collected(), opened(self.path, axis) as decoder:  # the complaints were passed on with the header
+        with collected(), opened(self.path, axis, in_strips=in_strips) as decoder:
             if decoder.header.shape != self.header.shape:
                 raise InputError("changed while it was in use.")
+            yield decoder
+
+    def stored(self, at_least: tuple[int, int] | None = None) -> np.ndarray:
+        with self.decoder() as decoder:
             return decoder.pixels(at_least)
 
     def load(self, at_least: tuple[int, int] | None) -> np.ndarray:
@@ -66,6 +75,10 @@ class ImageFiles(LazyImages):
 
     def __init__(self, files: Sequence[ImageFile], reading: Any = None) -> None:
         self._files, self.reading = np.fromiter(files, object, len(files)), reading
+
+    @property
+    def files(self) -> list[ImageFile]:
+        return list(self._files)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -119,10 +132,11 @@ class ImageFiles(LazyImages):
 def open_images(paths: Sequence[str], request: Request) -> ImageFiles:
     """Read every header, so that what is wrong with a collection shows before any work is done on it."""
     axis, nodata = request.channel_axis, request.reading.nodata
+    cut = request.window is not None or request.reading.window is not None
     complaints: dict[str, str] = {}
 
     def scan(path: str) -> ImageFile:
-        with collected() as said, opened(path, axis) as decoder:
+        with collected() as said, opened(path, axis, in_strips=cut) as decoder:
             header = decoder.header if nodata is None else replace(decoder.header, nodata=nodata)
         if said:
             complaints[path] = said[0]
@@ -136,7 +150,7 @@ def open_images(paths: Sequence[str], request: Request) -> ImageFiles:
             f"Read in spite of damaged metadata: {listed_paths(flawed)}. The first: {complaints[flawed[0]]}",
             stacklevel=2,
         )
-    if request.reading.alpha_is_band is None and _alpha_holds_data(files):
+    if request.reading.alpha_is_band is None and _alpha_holds_data(files, cut):
         request.settle(alpha_is_band=True)
         request.notes.append("The band that these TIFFs call alpha holds measurements, so it is kept as a band.")
     if request.reading.alpha_is_band:
@@ -152,11 +166,18 @@ def join_images(parts: Sequence[ImageFiles]) -> ImageFiles:
     return ImageFiles(files)
 
 
-def _alpha_holds_data(files: list[ImageFile]) -> bool:
+def _alpha_holds_data(files: list[ImageFile], cut: bool) -> bool:
     if not all(file.header.alpha_in_doubt for file in files):
         return False
     sample = files[:: ceil(len(files) / _ALPHA_SAMPLES)]
-    return alpha_holds_data(file.stored()[..., -1] for file in sample)
+    pieces = (piece for file in sample for piece in (_some_pieces(file) if cut else [file.stored()]))
+    return alpha_holds_data(piece[..., -1] for piece in pieces)
+
+
+def _some_pieces(file: ImageFile) -> list[np.ndarray]:
+    """From all over an image that may be too large to decode."""
+    strips, (tops, lefts) = Strips(), (range(0, side, ceil(side / _ALPHA_SAMPLES)) for side in file.size[:2])
+    return [strips.piece(file, top, left, _ALPHA_SIDE) for top in tops for left in lefts]
 
 
 def _check_alike(files: list[ImageFile]) -> None:

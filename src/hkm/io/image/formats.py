@@ -1,20 +1,22 @@
 """One image file: what its header says, and its pixels. The content settles the format, whatever the extension."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import prod
-from typing import IO, Any, Protocol
+from typing import IO, Any
 
 import imagecodecs
 import numpy as np
 import tifffile
 from PIL import Image
 
-from hkm.data.bands import size_fault
+from hkm.data.bands import CUT_IT, size_fault
 from hkm.data.channels import ChannelAxis
 from hkm.data.pictures import ORIENTATION_TAG, Picture, orientation_of
 from hkm.io.image.complaints import complain
+from hkm.io.image.tiff_strips import read_rows, strip_rows
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError
 
@@ -25,7 +27,8 @@ _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _GDAL_NODATA = 42113
 _PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25  # places in the file
 _PNG_COLOUR, _PNG_ALPHA = 2, 4  # bits of the colour type
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _YCBCR = 0, 1, 2, 6
+_JPEG = 7  # the compression whose decoder turns YCbCr into RGB
 _PREMULTIPLIED, _STRAIGHT = 1, 2
 
 
@@ -43,19 +46,35 @@ class Header:
     nodata: float | None = None
 
 
-class Decoder(Protocol):
+class Decoder(ABC):
     header: Header
 
+    @abstractmethod
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
         """The stored bands, last. A format that can reduce while decoding does, down to `at_least`."""
 
+    @property
+    def strip_rows(self) -> int:
+        """The fewest rows that are worth decoding at a time."""
+        return self.header.shape[0]
+
+    def strip(self, start: int) -> np.ndarray:
+        """The `strip_rows` of `pixels` from `start`, which is a multiple of them."""
+        return self.pixels(None)
+
 
 @contextmanager
-def opened(path: str, axis: ChannelAxis) -> Iterator[Decoder]:
-    """Yield the file's decoder. Whatever goes wrong with it, in the block too, is an error that names the file."""
+def opened(path: str, axis: ChannelAxis, *, in_strips: bool = False) -> Iterator[Decoder]:
+    """Yield the file's decoder. Whatever goes wrong with it, in the block too, is an error that names the file.
+
+    If it will be read `in_strips`, the limits of size are on one of those.
+    """
     try:
         with open(path, "rb") as file:
-            yield _decoder(file, axis)
+            decoder = _decoder(file, axis, in_strips)
+            height, *others = decoder.header.shape
+            _check_size((decoder.strip_rows if in_strips else height, *others))
+            yield decoder
     except MemoryError:
         raise
     except InputError as error:
@@ -66,7 +85,7 @@ def opened(path: str, axis: ChannelAxis) -> Iterator[Decoder]:
         raise InputError(f"{path} is damaged or cut short ({str(error)[:100]}). Replace or remove it.") from None
 
 
-def _decoder(file: IO[bytes], axis: ChannelAxis) -> Decoder:
+def _decoder(file: IO[bytes], axis: ChannelAxis, in_strips: bool) -> Decoder:
     start = file.read(32)
     file.seek(0)
     if start.startswith(b"\x93NUMPY"):
@@ -74,7 +93,9 @@ def _decoder(file: IO[bytes], axis: ChannelAxis) -> Decoder:
     if start.startswith(_TIFF_MARKS):
         # OME, Micro-Manager and NDTiff metadata name sibling files, whose planes tifffile would add to these.
         tiff = tifffile.TiffFile(file, _multifile=False, is_mmstack=False, is_ndtiff=False)
-        if tiff.pages.first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
+        page = tiff.pages.first
+        photo = in_strips and (page.photometric, page.compression, page.planarconfig) == (_YCBCR, _JPEG, 1)
+        if photo or page.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB):
             return _Tiff(tiff, axis)
         file.seek(0)
     Image.init()
@@ -90,12 +111,11 @@ def _decoder(file: IO[bytes], axis: ChannelAxis) -> Decoder:
     raise InputError(f"{'is damaged, or not an image that hkm reads' if start else 'is empty'}. Replace or remove it.")
 
 
-def _check_size(shape: tuple[int, int, int]) -> tuple[int, int, int]:
+def _check_size(shape: tuple[int, ...]) -> None:
     if fault := size_fault(*shape):
         raise InputError(fault)
     if prod(shape) > MAX_VALUES:
-        raise InputError(f"has {prod(shape):,} values, and the limit is {MAX_VALUES:,}. Cut it into tiles.")
-    return shape
+        raise InputError(f"has {prod(shape):,} values, and the limit is {MAX_VALUES:,}. {CUT_IT}")
 
 
 def _nodata(tag: str | None) -> float | None:
@@ -111,7 +131,7 @@ def _exif_orientation(picture: Picture) -> int:
     return orientation or 1
 
 
-class _Picture:
+class _Picture(Decoder):
     """Everything of 8 bits, and whatever needs its colours converted."""
 
     def __init__(self, image: Image.Image) -> None:
@@ -124,7 +144,7 @@ class _Picture:
         return self.picture.stored()
 
 
-class _DeepPng:
+class _DeepPng(Decoder):
     """A PNG of 16 bits, which Pillow would cut to 8 unless it is plain grey."""
 
     def __init__(self, image: Image.Image, file: IO[bytes]) -> None:
@@ -139,7 +159,7 @@ class _DeepPng:
         return np.atleast_3d(imagecodecs.png_decode(self.file.read()))[..., : self.header.shape[2]]
 
 
-class _Tiff:
+class _Tiff(Decoder):
     """Measurements of any type, whose bands are a pixel's samples, planes or pages."""
 
     def __init__(self, tiff: Any, axis: ChannelAxis) -> None:
@@ -172,7 +192,23 @@ class _Tiff:
 
     def pixels(self, at_least: tuple[int, int] | None) -> np.ndarray:
         pixels = np.stack([part.asarray(maxworkers=1) for part in self.parts]).reshape(self.stored)
-        pixels = _bands_last(pixels, self.first)
+        return self._black_at_zero(_bands_last(pixels, self.first))
+
+    @property
+    def strip_rows(self) -> int:
+        """All, unless the image's rows and columns are those of its pages, and the file lists every page."""
+        page, (height, width, bands) = self.page, self.header.shape
+        listed = sum(len(part.pages) for part in self.parts) * page.samplesperpixel == bands
+        return strip_rows(page) if listed and (page.imagelength, page.imagewidth) == (height, width) else height
+
+    def strip(self, start: int) -> np.ndarray:
+        rows = range(self.header.shape[0])[start : start + self.strip_rows]
+        if len(rows) == self.header.shape[0]:
+            return self.pixels(None)
+        pixels = read_rows([page for part in self.parts for page in part.pages], rows, self.page.nodata)
+        return self._black_at_zero(_bands_last(pixels, first=False))
+
+    def _black_at_zero(self, pixels: np.ndarray) -> np.ndarray:
         if self.page.photometric == _WHITE_IS_ZERO and pixels.dtype.kind == "u":
             return (2**self.page.bitspersample - 1 if self.page.bitspersample > 1 else 255) - pixels
         return pixels
@@ -193,7 +229,7 @@ def _check_whole(tiff: Any, series: Any) -> None:
         complain("It ends before its last page, so bands may be missing.")
 
 
-class _Array:
+class _Array(Decoder):
     """One image as a .npy file."""
 
     def __init__(self, file: IO[bytes], axis: ChannelAxis) -> None:
@@ -214,7 +250,7 @@ def _pixel_type(dtype: np.dtype) -> np.dtype:
 
 
 def _bands_last_shape(shape: tuple[int, ...], first: bool) -> tuple[int, int, int]:
-    return _check_size((shape[1], shape[2], shape[0]) if first else (shape[0], shape[1], shape[2]))
+    return (shape[1], shape[2], shape[0]) if first else (shape[0], shape[1], shape[2])
 
 
 def _bands_last(pixels: np.ndarray, first: bool) -> np.ndarray:

@@ -23,6 +23,7 @@ AREA = Area(
             mixing="A matrix from bands to channels",
             range="The training images' `Range`",
             brightness=Field("If gain is ignored, the mean magnitude to which each band is first scaled", default=None),
+            largest=Field("The height and width of the largest training image, if known", default=None),
         ),
         Record(
             "Range",

@@ -21,8 +21,8 @@ AREA = Area(
             columns="The channels' names, for recordings kept as tables",
             step="The time between such a table's rows",
             rate="The sample rate of sound",
-            window="The length of a window, in samples",
-            hop="The distance between windows, in samples",
+            window="The length of a window in samples, or the side of a tile in pixels",
+            hop="The distance between windows or tiles, in the same units",
             tags=Field("The tags' names, if the labels are tags", default=None),
         ),
         Record(
@@ -63,6 +63,15 @@ DATA = Area(
             "ImageFiles",
             "Images that are decoded when asked for",
             files=Field("An `ImageFile` for each", attribute="_files"),
+            reading="The `Reading`",
+        ),
+        Record(
+            "SceneTiles",
+            "Square tiles of large images, which are decoded when asked for",
+            scenes="An `ImageFile` for each large image",
+            owners="The number of each tile's image",
+            corners="The top and left of each tile",
+            side="Their side in pixels",
             reading="The `Reading`",
         ),
         Record(
