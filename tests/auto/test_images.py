@@ -82,7 +82,9 @@ def test_scores_are_invariant(group, side, effort):
 
 
 @pytest.mark.parametrize(("group", "shape"), [("d4", (25, 25, 1)), ("d4", (50, 50, 3)), ("flips", (24, 61, 6))])
-def test_high_effort_on_textures_takes_varied_blocks_and_stays_invariant(group, shape, tmp_path):
+def test_high_effort_on_textures_takes_varied_blocks_and_stays_invariant(group, shape, tmp_path, monkeypatch):
+    monkeypatch.setattr("hkm.auto.image.extras._DEPTH_MARGIN", -np.inf)
+    monkeypatch.setattr("hkm.auto.head_copies._MOST_COPIES", 1)
     y = np.arange(18) % 2
     noise = np.random.default_rng(0).normal(size=(18, *shape))
     X = np.stack([gaussian_filter(image, (0.6 + label, 0.6 + label, 0)) for image, label in zip(noise, y)])

@@ -15,7 +15,7 @@ from hkm.machines.copies import first_alike, with_copies_grouped
 from hkm.machines.regression import Regression
 from hkm.machines.ridge import counted_rows, ridge_from_features, ridge_from_gram
 from hkm.machines.solution import Solution
-from hkm.machines.task import Task
+from hkm.machines.task import LeftOut, Task
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import current
 from hkm.runtime.sampling import draw_rows
@@ -124,11 +124,18 @@ class Head:
 
 
 def fit_head(
-    features: Source, task: Task, seed: int, *, shares: np.ndarray | None = None, gammas: Sequence[float] = GAMMAS
+    features: Source,
+    task: Task,
+    seed: int,
+    *,
+    shares: np.ndarray | None = None,
+    gammas: Sequence[float] = GAMMAS,
+    in_turn: bool = False,
 ) -> Head:
     """The best head of `gammas`, by left-out loss. `features` computes its rows on the calling thread.
 
-    Where the Gram matrix is too large to factor, the head is linear only if no other gamma is offered.
+    Where the Gram matrix is too large to factor, the head is linear only if no other gamma is offered. Where it is
+    not, `in_turn` asks that every row be left out in turn, even if a hold-out would be much quicker.
     """
     count, width = features.shape
     check_head_room(task, width)
@@ -137,7 +144,8 @@ def fit_head(
     if gram_fits(task, width):
         kept = reader.kept(np.arange(count))
         gram = scaler.gram(kept)
-        head = _head_on(scaler, kept, gram, with_copies_grouped(task, first_alike(gram, _ALIKE)), gammas, seed)
+        task = with_copies_grouped(task, first_alike(gram, _ALIKE))
+        head = _head_on(scaler, kept, gram, task, gammas, seed, in_turn)
         if count <= HELD_GRAM_MOST:
             vars(head)["gram"] = gram
         return head
@@ -205,12 +213,22 @@ def probe(gram: np.ndarray, task: Task) -> np.ndarray:
 
 def probe_scored(gram: np.ndarray, task: Task) -> tuple[np.ndarray, float]:
     """The losses of `probe`, and its left-out accuracy or R²."""
-    task = in_several_groups(task)
-    alpha = (0.02 if isinstance(task, Regression) else 0.005) * float(task.row_weights.mean())
-    left_out = ridge_from_gram(_head_kernel(gram, 0.2), replace(task, trials=None), alpha).left_out
+    left_out = probe_left_out(gram, task)
     task = task[left_out.rows]
     losses = task.losses(left_out.scores, choice="features")
     return losses * task.row_weights / task.row_weights.mean(), task.score(left_out.scores)
+
+
+def probe_left_out(gram: np.ndarray, task: Task, stiffness: float = 1.0) -> LeftOut:
+    """The scores that `probe` judges, or those under `stiffness` times its penalty."""
+    alpha = stiffness * (0.02 if isinstance(task, Regression) else 0.005) * float(task.row_weights.mean())
+    return ridge_from_gram(_head_kernel(gram, 0.2), replace(in_several_groups(task), trials=None), alpha).left_out
+
+
+def sample_gram(features: Source, task: Task, shares: np.ndarray | None) -> np.ndarray:
+    """As `unit_gram`, for rows that are too wide to hold as floats, with the columns' `shares` of the variance."""
+    reader = _Reader(features, task, shares, 0)
+    return reader.scaler.gram(reader.kept(np.arange(len(task))))
 
 
 def _head_kernel(gram: np.ndarray, gamma: float) -> np.ndarray:
@@ -221,9 +239,15 @@ def _head_kernel(gram: np.ndarray, gamma: float) -> np.ndarray:
 
 
 def _head_on(
-    scaler: Scaler, kept: np.ndarray, gram: np.ndarray, task: Task, gammas: Sequence[float], seed: int
+    scaler: Scaler,
+    kept: np.ndarray,
+    gram: np.ndarray,
+    task: Task,
+    gammas: Sequence[float],
+    seed: int,
+    in_turn: bool = False,
 ) -> Head:
-    gamma, solution = _best_head(gram, task, gammas, seed)
+    gamma, solution = _best_head(gram, task, gammas, seed, in_turn)
     if not gamma:
         dual = solution.coef
         parts = map_tiles(lambda columns: scaler.from_bytes(kept, columns).T @ dual, spans(kept.shape[1], 256))
@@ -231,10 +255,14 @@ def _head_on(
     return Head(scaler, gamma, solution, kept, np.arange(len(kept)), task.groups)
 
 
-def _best_head(gram: np.ndarray, task: Task, gammas: Sequence[float], seed: int) -> tuple[float, Solution]:
+def _best_head(
+    gram: np.ndarray, task: Task, gammas: Sequence[float], seed: int, in_turn: bool
+) -> tuple[float, Solution]:
     if len(task) > _CHOICE_ROWS:
         gammas = [_probed_gamma(lambda rows: gram[np.ix_(rows, rows)], task, gammas, len(task), seed)]
-    solutions = ((gamma, ridge_from_gram(_head_kernel(gram, gamma), task, seed=seed)) for gamma in gammas)
+    solutions = (
+        (gamma, ridge_from_gram(_head_kernel(gram, gamma), task, seed=seed, in_turn=in_turn)) for gamma in gammas
+    )
     return min(solutions, key=lambda pair: pair[1].loss)
 
 

@@ -51,14 +51,21 @@ _AUTO_CENTERS_COPIES = 6  # centres that we choose ourselves leave over half the
 _SPECTRAL_BYTES = 32  # four float64 arrays: the matrix, its eigenvectors, and LAPACK's workspace
 
 
-def ridge_from_gram(K: np.ndarray, task: Task, alpha: float | str = "auto", *, seed: int = 0) -> Solution:
-    """Ridge for the kernel matrix `K` (n, n), in its precision. `coef` has a row per row of `K`."""
+def ridge_from_gram(
+    K: np.ndarray, task: Task, alpha: float | str = "auto", *, seed: int = 0, in_turn: bool = False
+) -> Solution:
+    """Ridge for the kernel matrix `K` (n, n), in its precision. `coef` has a row per row of `K`.
+
+    With `in_turn` every row is left out in turn, however many there are.
+    """
     penalty, rows = check_alpha(alpha), counted_rows(task)
     if len(rows) < len(task):
-        part = ridge_from_gram(K[np.ix_(rows, rows)], task[rows], alpha, seed=seed)
+        part = ridge_from_gram(K[np.ix_(rows, rows)], task[rows], alpha, seed=seed, in_turn=in_turn)
         coef = np.zeros(task.targets.shape)
         coef[rows] = part.coef
         return replace(_renumbered(part, rows), coef=coef)
+    if in_turn and len(task) > SPECTRAL_MOST:
+        return dual.solve_closed(K, task, penalty, seed)
     return _solve_gram(partial(_part, K), K.itemsize, task, penalty, seed)
 
 

@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.auto.gain import gain_choice, gains_help
-from hkm.auto.head import GAMMAS, LINEAR, PROBE_ROWS, Head, fit_head, sample_rows
+from hkm.auto.head import GAMMAS, LINEAR, PROBE_ROWS, Head, sample_rows
+from hkm.auto.head_copies import copy_count, fit_head_with_copies, with_copies
 from hkm.auto.head_room import check_head_room, head_columns
+from hkm.auto.image.crops import crop_text, with_crops
 from hkm.auto.image.design import design, patch_sizes
+from hkm.auto.image.extras import ExtrasTrial, detailed, features_of, trial_rows
 from hkm.auto.image.gain import without_gain
 from hkm.auto.image.intake import ImageIntake, fit_intake, fit_intakes
 from hkm.auto.image.search import GRIDS, ImageSearch, Size
@@ -31,12 +34,12 @@ from hkm.runtime.errors import InputError
 from hkm.runtime.progress import stage
 from hkm.runtime.resources import current
 from hkm.runtime.sampling import generator
-from hkm.runtime.source import Mapped, Source
 from hkm.runtime.tiles import stack_tiles
 
 LEAST_SIDE, USUAL_SIDE, MOST_SIDE = 16, 64, 128
 MOST_BANDS = 16
 _MANY = 2500  # examples, past which the work on each grows as the root of their number, since the head's grows faster
+_LEAST_SHARE = 0.7  # of its columns, to which a network is narrowed to make room for copies
 _DEEPER_GROWTH = 1.5  # of the work, which pays for a second block of two layers
 
 
@@ -64,8 +67,9 @@ _EFFORTS = {
         depth=1,
         most_growth=2.0,
     ),
+    # Its search is that of medium effort. Its own network is used only where a trial shows a gain.
     "high": Effort(
-        work=7e8, columns=160_000, cells=5e8, least_columns=42_000, probe_rows=PROBE_ROWS, probe_width=128, depth=2
+        work=7e8, columns=64_000, cells=3e8, least_columns=36_000, probe_rows=PROBE_ROWS, probe_width=64, depth=2
     ),
 }
 
@@ -77,6 +81,7 @@ class Design(NamedTuple):
     network: Network
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
+    least_crop: float | None = None
 
 
 @stored
@@ -88,6 +93,7 @@ class ImageModel(ImageViews):
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
     integers: bool = True
+    least_crop: float | None = None
 
     def compute(self, items: np.ndarray) -> np.ndarray:
         return self._plan(items).reshape(len(items), -1)
@@ -101,22 +107,22 @@ def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
     images, effort, rng = Images(X), _EFFORTS[settings.effort], generator(settings.seed)
     gammas = GAMMAS if effort.depth else (0.2,)
     if settings.like is not None:
-        chosen = Design(settings.like.intake, settings.like.network, settings.like.choices, {})
+        like = settings.like
+        chosen = Design(like.intake, like.network, like.choices, {}, like.least_crop)
         gammas = (settings.like.head.gamma,)
     else:
         chosen = _choose(images, task, settings, effort, rng)
     gammas = gammas if settings.keep_examples else LINEAR
-    intake, network, choices, scores = chosen
+    intake, network, choices, scores, least_crop = chosen
     inputs = intake(images, training=settings.like is None)
     network = fit_network(network, inputs, DEFAULT_WIDTH, rng, integers=True)
-    features = _features(plan(network, intake.shape, integers=True), inputs)
-    head = fit_head(features, task, settings.seed, shares=column_shares(network, intake.shape), gammas=gammas)
-    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores)
-
-
-def _features(compute: Plan, inputs: Source) -> Source:
-    width = prod(compute.shape)
-    return Mapped(lambda batch: compute(batch).reshape(len(batch), width), inputs, (width,))
+    shares, choices = column_shares(network, intake.shape), dict(choices)
+    choices.pop("crops", None)
+    if least_crop is not None and (copies := copy_count(task, len(shares))):
+        inputs = with_crops(inputs, detailed(intake, images, least_crop), least_crop, copies, settings.seed)
+        choices["crops"] = crop_text(least_crop, copies)
+    head = fit_head_with_copies(features_of(network, inputs), task, settings.seed, shares=shares, gammas=gammas)
+    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores, least_crop=least_crop)
 
 
 def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator) -> Design:
@@ -124,11 +130,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     if given is not None and symmetry != "auto":
         given = replace(given, group=symmetry, spread=given.spread and symmetry is not None)
     symmetry = symmetry if given is None else given.group
-    work = effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
-    growth = float(np.clip(sqrt(len(task) / _MANY), 1, effort.most_growth))
-    work, depth = growth * work, effort.depth + (effort.depth == 1 and growth >= _DEEPER_GROWTH)
-    wanted = float(np.clip(effort.cells / len(task), effort.least_columns, effort.columns))
-    columns = head_columns(task, wanted, linear=not settings.keep_examples)
+    usual_effort = _EFFORTS["medium"] if settings.effort == "high" else effort
+    work, columns, _ = _allowance(usual_effort, task, 0, settings)
     if given is None:
         check_head_room(task, columns)
     side = settings.resolution and (min(settings.resolution, MOST_SIDE) if given is None else settings.resolution)
@@ -161,17 +164,41 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         size, patch = search.size_and_patch(sizes, symmetry, grid) if effort.depth else usual
     intake = replace(intake, size=size)
 
-    spread = symmetry is not None
-    network = design(intake.shape, symmetry, grid, patch, work, columns, depth=depth, spread=spread)
+    def network_for(effort: Effort, copies: int = 0) -> Network:
+        work, columns, depth = _allowance(effort, task, copies, settings)
+        return design(intake.shape, symmetry, grid, patch, work, columns, depth=depth, spread=symmetry is not None)
+
+    network, least_crop, extras = network_for(usual_effort), None, {}
+    if settings.effort == "high":
+        rows = sample_rows(task, min(len(rows), trial_rows(intake, effort.columns, current().memory)), settings.seed)
+        trial = ExtrasTrial(images, intake, task, rows, settings.seed, rng)
+        with stage("Trying crops and depth", 2) as advance:
+            copies = copy_count(task, int(_LEAST_SHARE * head_columns(task, effort.least_columns)))
+            copies = copies if settings.backbone is None else 0  # that head is another, and sees no copies
+            least_crop = trial.least_crop(network_for(_EFFORTS["low"]), grid, advance) if copies else None
+            copies = 0 if least_crop is None else copies
+            network, deeper = trial.better(network_for(usual_effort, copies), network_for(effort, copies))
+        extras["depth"] = "more blocks of two layers" if deeper else "as at medium effort, since more gained nothing"
     choices = {
         "resolution": _text(size),
         **gain_choice(intake.gain, settings.gain),
         "patches": _patches(network),
         "pooling": f"{grid}x{grid} grid" if grid > 1 else "global",
+        **extras,
     }
     if intake.shape[2] < len(intake.offset):
         choices["bands"] = f"{intake.shape[2]} principal components of {len(intake.offset)}"
-    return Design(intake, network, choices, search.symmetry_scores)
+    return Design(intake, network, choices, search.symmetry_scores, least_crop)
+
+
+def _allowance(effort: Effort, task: Task, copies: int, settings: Settings) -> tuple[float, float, int]:
+    """The work for each image, the columns and the depth of a network, whose head sees so many copies of each."""
+    growth = float(np.clip(sqrt(len(task) / _MANY), 1, effort.most_growth))
+    work = growth * effort.work * float(np.clip(sqrt(1000 / len(task)), 1, 3))
+    rows = with_copies(task, copies)
+    wanted = float(np.clip(effort.cells / len(rows), effort.least_columns, effort.columns))
+    columns = head_columns(rows, wanted, linear=not settings.keep_examples)
+    return work, columns, effort.depth + (effort.depth == 1 and growth >= _DEEPER_GROWTH)
 
 
 def _sizes(images: Images, symmetry: str | Group | None, usual: int, asked: int | None) -> list[Size]:

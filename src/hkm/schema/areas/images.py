@@ -12,6 +12,9 @@ AREA = Area(
             "The fitted image recipe",
             intake="The `ImageIntake`",
             network="The `Network` that gives the features",
+            least_crop=Field(
+                "The least side of the training images' cropped copies, if the head has any", default=None
+            ),
             integers=Field("Whether its templates may be multiplied as 16-bit whole numbers", default=False),
             **NETWORK_MODEL,
         ),
