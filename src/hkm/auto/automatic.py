@@ -10,27 +10,23 @@ from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from hkm.auto.gain import GAINS
 from hkm.auto.kinds import KINDS, Kind, kind_named, kind_of
 from hkm.auto.ordered import forecast, stretches_of
-from hkm.auto.recipe import EFFORTS, Model, Settings
+from hkm.auto.recipe import Model, Settings
+from hkm.auto.settings import checked_settings
 from hkm.auto.trust.methods import Diagnosed
 from hkm.auto.trust.training import Training
 from hkm.data.batches import as_batch
-from hkm.data.channels import IMAGE_AXES, channels_last
+from hkm.data.channels import channels_last
 from hkm.data.images import LazyImages
 from hkm.data.labels import check_weights
 from hkm.data.masks import Masks
 from hkm.data.order import time_ranks
 from hkm.layers import Group, Network
-from hkm.layers.groups import plain_group
-from hkm.layers.network import check_network
 from hkm.machines.task import Task
 from hkm.machines.trials import Trials
-from hkm.runtime.errors import InputError, check_choice, check_count
-from hkm.runtime.sampling import RandomState, seed_of
-
-_LEAST_RESOLUTION = 8  # pixels a side, which hold the largest patch
+from hkm.runtime.errors import InputError, check_choice
+from hkm.runtime.sampling import RandomState
 
 
 class _NotKept(InputError, AttributeError):
@@ -104,12 +100,7 @@ class Automatic(TransformerMixin, Diagnosed):
         check_choice("kind", self.kind, ("auto", *sorted(KINDS)))
         settings, X = self._settings(like), as_batch(X)
         kind = self._kind_for(X, like)
-        if settings.backbone is not None and not kind.takes_backbone:
-            raise InputError(f"A backbone takes images, but this is kind={kind.name!r}.")
-        if settings.gain == "ignore" and kind.axes is None:
-            raise InputError(f"Only images and series have a gain to ignore, but this is kind={kind.name!r}.")
-        if settings.resolution is not None and kind.axes != IMAGE_AXES:
-            raise InputError(f"Only images have a resolution, but this is kind={kind.name!r}. Leave it at 'auto'.")
+        kind.check(settings)
         self.kind_ = kind.name
         task, X = self._checked_task(y, len(X), sample_weight, groups), self._channels_last(X)
         if masks is not None:
@@ -157,34 +148,18 @@ class Automatic(TransformerMixin, Diagnosed):
         raise NotImplementedError
 
     def _settings(self, like: Any) -> Settings:
-        symmetry = self.symmetry
-        if symmetry not in ("auto", None):
-            symmetry = None if symmetry == "none" else plain_group(symmetry)
-        network = None if self.network is None else check_network(self.network)
-        gain = check_choice("gain", self.gain, GAINS)
-        resolution = _checked_resolution(self.resolution)
-        if like is not None:
-            if not isinstance(like, Automatic) or not hasattr(like, "model_"):
-                raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
-            if network is not None or symmetry not in ("auto", like.symmetry_):
-                raise InputError("A model to be like brings its own network and symmetry, so give neither.")
-            if gain not in ("auto", like.gain_ or "keep"):
-                raise InputError(f"A model to be like brings its own gain, {like.gain_!r}, so leave gain at 'auto'.")
-            if resolution is not None and resolution != like.resolution:
-                raise InputError("A model to be like brings its own resolution, so leave that at 'auto'.")
-        effort = check_choice("effort", self.effort, EFFORTS)
-        backbone = self.backbone if like is None else self.backbone or like.model_.backbone_name
-        return Settings(
-            symmetry=symmetry,
-            effort=effort,
-            network=network,
-            seed=seed_of(self.random_state),
-            like=None if like is None else like.model_,
-            backbone=None if backbone is None else str(backbone),
-            keep_examples=self.keep_examples,
-            resolution=resolution,
-            gain="keep" if gain == "auto" and network is not None else gain,
-        )
+        settings = checked_settings(self)
+        if like is None:
+            return settings
+        if not isinstance(like, Automatic) or not hasattr(like, "model_"):
+            raise InputError(f"like must be a fitted HKMClassifier or HKMRegressor; got {like!r:.80}.")
+        if settings.network is not None or settings.symmetry not in ("auto", like.symmetry_):
+            raise InputError("A model to be like brings its own network and symmetry, so give neither.")
+        if settings.gain not in ("auto", like.gain_ or "keep"):
+            raise InputError(f"A model to be like brings its own gain, {like.gain_!r}, so leave gain at 'auto'.")
+        if settings.resolution not in (None, like.resolution):
+            raise InputError("A model to be like brings its own resolution, so leave that at 'auto'.")
+        return replace(settings, like=like.model_, backbone=settings.backbone or like.model_.backbone_name)
 
     def _channels_last(self, X: Any) -> Any:
         axes = kind_named(self.kind_).axes
@@ -264,12 +239,3 @@ class Automatic(TransformerMixin, Diagnosed):
         tags.input_tags.three_d_array = True
         tags.input_tags.allow_nan = tags.input_tags.string = self.kind != "image"
         return tags
-
-
-def _checked_resolution(given: object) -> int | None:
-    """A side in pixels, or None for "auto"."""
-    if isinstance(given, str):
-        if given != "auto":
-            raise InputError(f"resolution must be 'auto' or a side in pixels, such as 512; got {given!r}.")
-        return None
-    return check_count("resolution", given, least=_LEAST_RESOLUTION)

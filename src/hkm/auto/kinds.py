@@ -10,6 +10,7 @@ from hkm.auto.detection.model import DetectorRecipe
 from hkm.auto.drifts import Drifts
 from hkm.auto.recipe import Recipe, Settings
 from hkm.data.batches import is_frame, is_listed
+from hkm.data.channels import IMAGE_AXES
 from hkm.data.images import LazyImages
 from hkm.machines.task import Task
 from hkm.runtime.errors import InputError, check_choice
@@ -45,6 +46,8 @@ class Kind:
             raise InputError(f"A backbone takes images, but this is kind={self.name!r}.")
         if settings.gain == "ignore" and self.axes is None:
             raise InputError(f"Only images and series have a gain to ignore, but this is kind={self.name!r}.")
+        if settings.resolution is not None and self.axes != IMAGE_AXES:
+            raise InputError(f"Only images have a resolution, but this is kind={self.name!r}. Leave it at 'auto'.")
 
 
 def register(kind: Kind) -> None:

@@ -97,13 +97,13 @@ def fit(
         "symmetry": symmetry,
         "gain": gain,
         "effort": effort,
+        "resolution": int(resolution) if resolution.isdecimal() else resolution,
         "backbone": backbone,
         "keep_examples": keep_examples,
     }
     if detect:
         supervised = {"--balance": balance, "--like": like, "--ordered-by": ordered_by, "--recall": recall}
         supervised |= {"--regress": classify is False, "--tags": tags, "--masks": masks}
-        supervised |= {"--resolution": resolution != "auto"}
         refuse_options(supervised, "does not go with --detect, which learns from good examples alone")
         model, seconds, figures = fit_detector(
             read,
@@ -124,7 +124,6 @@ def fit(
     earlier = None if like is None else load_automatic(like, "--like")
     train = read_labelled(read, data, leave_out_by, kind=kind, classify=classify, tags=tags, like=_settings_of(earlier))
     parameters |= _class_parameters(train, balance, recall)
-    parameters["resolution"] = int(resolution) if resolution.isdecimal() else resolution
     outlines = None if masks is None else read_outlines(masks, train)
     order = None if ordered_by is None else read_order(read, data, train, ordered_by)
     held_out = None

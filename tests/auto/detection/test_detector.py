@@ -46,6 +46,11 @@ def test_a_scratch_and_a_stain_are_found_where_they_are(inspector):
     np.testing.assert_allclose([each.spots(0, 1)[0].centre for each in maps[1:]], [(50, 70), (20, 44)], atol=8)
 
 
+def test_a_resolution_overrules_the_effort():
+    model = detector(resolution=42).fit(plates(3))
+    assert (model.choices_["resolution"], model.locate(plates(1))[0].values.shape) == ("40x48", (5, 6, 1))
+
+
 def test_a_usual_thing_is_odder_in_an_unusual_place(inspector):
     (image,) = plates(1, seed=1)
     usual, mirrored = (each.values[:, :, 0] for each in inspector.locate([image, image[:, ::-1]]))
@@ -211,6 +216,7 @@ def test_a_backbone_is_read_in_its_middle_and_no_further(kind, tmp_path):
         ({"false_alarms": 0}, np.eye(4), "above 0"),
         ({}, np.eye(2), "at least 3"),
         ({"symmetry": "flip"}, np.eye(4), "no symmetry"),
+        ({"resolution": 64}, np.eye(4), "Only images"),
         ({"backbone": "any"}, np.eye(4), "takes images"),
         ({"kind": "series", "symmetry": "shifts"}, beats(4), "at most 16"),
         ({}, np.full((4, 2), np.nan), "No column"),

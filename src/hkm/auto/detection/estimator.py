@@ -53,6 +53,8 @@ class HKMDetector(Locating, OutlierMixin, BaseEstimator):
         and keeps it for series, where loudness may be the fault, and with a `network`.
     effort : {"low", "medium", "high"}, default="medium"
         The size of the memory, and the resolution at which images are looked at.
+    resolution : "auto" or int, default="auto"
+        For images, the side of a square with as many pixels as are read. "auto" is at most 160, 256 or 448, by effort.
     network : Network, optional
         For images and series, a network whose maps are remembered in place of the recipe's own.
     backbone : str, optional
@@ -118,6 +120,7 @@ class HKMDetector(Locating, OutlierMixin, BaseEstimator):
         symmetry: str | Group | None = "auto",
         gain: str = "auto",
         effort: str = "medium",
+        resolution: int | str = "auto",
         network: Network | None = None,
         backbone: str | None = None,
         channels_first: bool = False,
@@ -129,6 +132,7 @@ class HKMDetector(Locating, OutlierMixin, BaseEstimator):
         self.symmetry = symmetry
         self.gain = gain
         self.effort = effort
+        self.resolution = resolution
         self.network = network
         self.backbone = backbone
         self.channels_first = channels_first

@@ -132,7 +132,7 @@ def working_size(images: Images, settings: Settings, step: int, least_side: int)
     side = sqrt(prod(usual))
     if settings.symmetry not in ("auto", None) and turns_axes(as_group(settings.symmetry), 2):
         usual = np.array([side, side])
-    wanted = np.clip(side, least_side, EFFORTS[settings.effort].side)
+    wanted = settings.resolution or np.clip(side, least_side, EFFORTS[settings.effort].side)
     height, width = (step * max(_LEAST_CELLS, round(length * wanted / side / step)) for length in usual)
     return height, width
 
