@@ -70,32 +70,38 @@ def time_ours(name, kinds, dtype, inputs):
     kernel, pairs = NetworkKernel(NETWORKS[name], dtype=dtype), inputs.shape[1] ** 2
     call = kernel.both if "ntk" in kinds else kernel
     call(*inputs[:, :1])
-    seconds, result = fastest(lambda: call(*inputs), 2)
+    seconds, result = fastest(lambda: call(*inputs), 1)
     return seconds / pairs, np.reshape(result, (-1, pairs))[:, 0]
 
 
 def speed(X, options):
-    """Whole calls are timed on both sides, each input's own variances included, but not compilation."""
+    """Whole calls are timed on both sides, each input's own variances included, but not compilation.
+
+    A shared machine drifts, so our float32 is the mean of a call before the peer's turn and one after it.
+    """
+    huge_pages = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # else page faults slow the peer
     worker = [options.peer, Path(__file__).with_name("neural_tangents_worker.py")]
     print("| Network | Kinds | Peer, ms a pair | Its best | hkm, float32 | Times faster | hkm, float64 | Apart by |")
     print("|---|---|---|---|---|---|---|---|")
     with (
         one_core(),
         tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as peer,
+        subprocess.Popen(worker, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=huge_pages) as peer,
     ):
         for name, kinds in product(options.networks, options.kinds):
             count, sides = {"fl": (512, [16, 32, 64, 128]), "de": (2048, [512, 1024, 2048])}.get(
-                name[:2], (max(16, *options.blocks), options.blocks)
+                name[:2], (max(32, *options.blocks), options.blocks)
             )
             inputs = np.concatenate([X, X[:, ::-1]])[: 2 * count].reshape(2, count, *X.shape[1:])
             if name.startswith("dense"):
                 inputs = inputs.reshape(2, count, -1)[..., : int(name.removeprefix("dense"))].copy()
             np.save(path := Path(folder) / "inputs.npy", inputs)
             job = {"network": name, "kinds": kinds.split(","), "inputs": str(path), "sides": sides}
+            before, entries = time_ours(name, kinds, "float32", inputs)
             print(json.dumps(job), file=peer.stdin, flush=True)
             theirs = json.loads(peer.stdout.readline())
-            (single, entries), (double, _) = (time_ours(name, kinds, dtype, inputs) for dtype in ("float32", "float64"))
+            after, double = (time_ours(name, kinds, dtype, inputs)[0] for dtype in ("float32", "float64"))
+            single = (before + after) / 2
             print(
                 f"| {name} | {kinds} | {1e3 * theirs['seconds']:.3g} | {theirs['dtype']}, {theirs['side']} | "
                 f"{1e3 * single:.3g} | {theirs['seconds'] / single:.3g} | {1e3 * double:.3g} | "

@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.cluster import KMeans
 from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
@@ -75,20 +76,29 @@ def nystroem(count, gamma=GAMMA, alpha=ALPHA):
     return make_pipeline(Nystroem(gamma=gamma, n_components=count, random_state=0), Ridge(alpha))
 
 
-def tuned_nystroem(count, data, name):
-    """With the gamma and alpha that do best on a random fifth of the training rows, when fitted to the others."""
+def bumps(distances, gamma):
+    return np.exp(-gamma * distances**2)
+
+
+def radial(count, gamma, alpha):
+    """The classic radial network: Gaussians on the centres of k-means."""
+    return make_pipeline(KMeans(count, random_state=0), FunctionTransformer(partial(bumps, gamma=gamma)), Ridge(alpha))
+
+
+def tuned(peer, count, data, name):
+    """In float64, with the gamma and alpha that do best on a random fifth of the training rows, held out."""
     X, y, _, _ = load(data, name)
     X, classify = X.astype(np.float64), y.dtype.kind == "i"
     targets, held = np.eye(y.max() + 1)[y] if classify else y, np.random.default_rng(0).random(len(y)) < 0.2
     errors = {}
-    for gamma in 0.005 * 2.0 ** np.arange(9):
-        features = nystroem(count, gamma)[0].fit(X[~held]).transform(X)
+    for gamma in 0.0025 * 2.0 ** np.arange(9):
+        features = peer(count, gamma, 1)[:-1].fit(X[~held]).transform(X)
         for alpha in (1e-8, 1e-6, 1e-4, 1e-2, 1):
             found = Ridge(alpha).fit(features[~held], targets[~held]).predict(features[held])
             errors[gamma, alpha] = np.mean(found.argmax(axis=1) != y[held] if classify else (found - y[held]) ** 2)
     gamma, alpha = min(errors, key=errors.get)
-    print(f"{name:19}the peer's best gamma is {gamma:g}, with alpha {alpha:g}", flush=True)
-    return make_pipeline(FunctionTransformer(np.float64), nystroem(count, gamma, alpha))
+    print(f"{name:19}the best gamma for {peer.__name__} is {gamma:g}, with alpha {alpha:g}", flush=True)
+    return make_pipeline(FunctionTransformer(np.float64), peer(count, gamma, alpha))
 
 
 def product(_):
@@ -104,7 +114,7 @@ def product(_):
     tensors = [torch.from_numpy(array) for array in (X, Y, v)]
     np.testing.assert_allclose(kernel.times(X[:500], Y, v), tiled_torch(*tensors, 64)[:500], atol=1e-3)
     jobs = {
-        f"PyTorch, {rows} rows a tile": partial(tiled_torch, *tensors, rows) for rows in (128, 256, 512, 1024, 4096)
+        f"PyTorch, {rows} rows a tile": partial(tiled_torch, *tensors, rows) for rows in (16, 32, 64, 128, 256, 1024)
     }
     for label, job in (jobs | {"hkm": partial(kernel.times, X, Y, v)}).items():
         print(f"{label:28}{len(X) * len(Y) / min(seconds(job) for _ in range(2)) / 1e9:5.2f}e9 entries a second")
@@ -123,6 +133,7 @@ def centers(data):
     ours = partial(hkm.KernelRidgeClassifier, kernel=Gaussian(SCALE), centers=4000)
     for label, model in {
         "Nystroem and Ridge, 4,000 centres": nystroem(4000),
+        "the same in float64": make_pipeline(FunctionTransformer(np.float64), nystroem(4000)),
         "hkm, the same kernel and alpha": ours(alpha=ALPHA),
         "hkm, alpha chosen": ours(),
     }.items():
@@ -134,7 +145,8 @@ def hyperbf(data):
         ("letter", 300, hkm.HyperBFClassifier),
         ("california_housing", 100, hkm.HyperBFRegressor),
     ]:
-        apart(fit, f"Nystroem and Ridge, {count} centres", tuned_nystroem(count, data, name), data, name)
+        for label, peer in (("Nystroem", nystroem), ("KMeans", radial)):
+            apart(fit, f"{label} and Ridge, {count} centres", tuned(peer, count, data, name), data, name)
         apart(fit, f"HyperBF, {count} centres", ours(centers=count), data, name)
     apart(fit, "HyperBF, 100 Gaussian centres", hkm.HyperBFRegressor(basis="gaussian"), data, "california_housing")
 

@@ -24,10 +24,12 @@ from hkm.layers.channels import Dropout
 from hkm.layers.structure import walk
 from hkm.runtime.gemm import aligned
 from hkm.runtime.resources import check_room, current
-from hkm.runtime.simd import SLOT_BYTES
+from hkm.runtime.simd import SLOT_BYTES, VECTOR_BYTES
 from hkm.runtime.tiles import rows_per_tile, stack_tiles
 
 _TILE_WORK = 1e10  # arithmetic operations, which take a fraction of a second
+# A tile may take this much if its rows then fill a slot. Lanes that share their first input run a fifth faster.
+_FULL_TILE_WORK = 4 * _TILE_WORK
 _MEASURING_WORK = _TILE_WORK / 25  # less, so that the few tiles of a pass over the inputs still share out evenly
 _LEAST_SIDE = 16  # fills whole slots on any processor
 _MOST_SIDE = 512
@@ -155,7 +157,9 @@ class Recursion(Engine):
     def tile_size(self, A: Rows) -> int:
         """A power of two, so that tiles fill whole slots. It is the same on every machine."""
         side = 2 ** np.floor(np.log2(_TILE_WORK / max(self.cost(A), 1)) / 2)
-        return grown(int(np.clip(side, 4 if self.expensive else _LEAST_SIDE, _MOST_SIDE)))
+        full = VECTOR_BYTES // self.dtype.itemsize
+        least = _LEAST_SIDE if not self.expensive else full if full**2 * self.cost(A) <= _FULL_TILE_WORK else 4
+        return grown(int(np.clip(side, least, _MOST_SIDE)))
 
     def _run(
         self, program: Program, A: Rows, left: np.ndarray, B: Rows, right: np.ndarray, wholes: Sequence[np.ndarray]
