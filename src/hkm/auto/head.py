@@ -28,6 +28,7 @@ PROBE_ROWS = 1000
 HELD_GRAM_MOST = 3000
 
 _ALIKE = 0.006  # a squared distance between copies, which is a little more than rounding to bytes can make
+_FRESH_BYTES = 2e6  # of raw features, which are standardised while they are still in the cache
 _SCALE_ROWS = 1000
 _SAMPLE_ROWS = 2000  # examples that the diagnostics get, where the head does not keep them all
 _CHOICE_ROWS = 2000
@@ -70,10 +71,14 @@ class Head:
         # A tile pays for turning all the kept bytes into floats, which counts once there are many.
         most = int(np.clip(count // 8, 128, 512)) if self.gamma else 32
         rows = rows_per_batch(4 * width, ideal_bytes=64e6, most=most)
+        at_a_time = rows_per_batch(4 * width, ideal_bytes=_FRESH_BYTES)
         scratch = 8 * rows * width + (4 * CHUNK + 24 * rows) * min(count, _centers_per_tile())
 
         def work(span: slice) -> np.ndarray:
-            return self.scaled_scores(self.scaler(features[span]))
+            scaled = np.empty((span.stop - span.start, width), np.float32)
+            for part in spans(len(scaled), at_a_time):
+                scaled[part] = self.scaler(features[span.start + part.start : span.start + part.stop])
+            return self.scaled_scores(scaled)
 
         return stack_tiles(work, shape, rows, dtype=np.float64, label=label, tile_bytes=scratch, portable=True)
 
@@ -295,4 +300,5 @@ def _centers_per_tile() -> int:
 
 
 def _squares_of(rows: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", rows, rows, dtype=np.float64)
+    parts = [np.vecdot(rows[:, span], rows[:, span]) for span in spans(rows.shape[1], CHUNK)]
+    return np.sum(parts, axis=0, dtype=np.float64)

@@ -8,7 +8,8 @@ import numpy as np
 from hkm.runtime.byte_products import LARGEST, Segments, byte_products
 from hkm.runtime.codec import stored
 from hkm.runtime.resources import current
-from hkm.runtime.tiles import CACHE_BYTES, map_tiles, spans
+from hkm.runtime.standardising import moments, standardised
+from hkm.runtime.tiles import map_tiles, spans
 from hkm.runtime.word_products import suits_words, word_products
 
 _STEP = 1 / 6  # of a deviation: kept features are bytes, whose rounding adds 0.2% to their variance
@@ -17,7 +18,6 @@ _LEAST_SIDE, _MOST_SIDE = 512, 1024  # of a tile of products: each row is packed
 _TILES_IN_BUDGET = 6  # so that several threads can work in half of it
 _SIDE_STEP = 64  # a side is a multiple of this, which fills whole panels
 _CACHED_ROWS = 64  # of a chunk, as floats
-_LEAST_MEASURED = 512  # columns in a tile of means and deviations, so that Python's share does not show
 CHUNK = 2048  # columns multiplied in float32 before a sum in float64
 
 
@@ -38,26 +38,17 @@ class Scaler:
     @classmethod
     def fit(cls, features: np.ndarray, shares: np.ndarray | None = None) -> "Scaler":
         """Each column's variance is in proportion to `shares`. Those that hardly vary are not blown up."""
-
-        def measure(span: slice) -> np.ndarray:
-            part = features[:, span]
-            return np.stack([part.mean(axis=0, dtype=np.float64), (part - part[0]).std(axis=0)])
-
-        columns = max(_LEAST_MEASURED, int(CACHE_BYTES // (4 * len(features))))
-        mean, deviation = np.hstack(list(map_tiles(measure, spans(features.shape[1], columns))))
+        mean, deviation = moments(features)
         scale = deviation + (max(0.05 * deviation.mean(), 1e-5 * np.abs(mean).mean()) or 1.0)
         shares = np.ones(len(scale)) if shares is None else shares
         weight = np.sqrt(shares / max(np.sum(shares * (deviation / scale) ** 2), 1e-3 * shares.sum()))
         return cls(*(np.asarray(part, np.float32) for part in (mean, scale, weight)))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
-        scaled = self._deviations(features)
-        scaled *= self.weight
-        return scaled
+        return self._deviations(features, self.weight)
 
     def to_bytes(self, features: np.ndarray) -> np.ndarray:
-        steps = self._deviations(features)
-        steps /= self.step
+        steps = self._deviations(features, np.full(len(self.mean), 1 / self.step, np.float32))
         return np.rint(steps, out=steps).astype(np.int8)
 
     def from_bytes(self, kept: np.ndarray, columns: slice) -> np.ndarray:
@@ -113,11 +104,11 @@ class Scaler:
         varied = len(segments.weights) > 1 + len(self.weight) / _SHORTEST_SEGMENTS
         return None if varied or self.most_steps > LARGEST else segments
 
-    def _deviations(self, features: np.ndarray) -> np.ndarray:
-        deviations = features - self.mean
-        deviations /= self.scale
+    def _deviations(self, features: np.ndarray, factors: np.ndarray) -> np.ndarray:
         limit = self.most_steps * self.step
-        return np.clip(deviations, -limit, limit, out=deviations)
+        if isinstance(features, np.ndarray) and features.dtype == np.float32 and features.shape[1:] == factors.shape:
+            return standardised(features, self.mean, self.scale, limit, factors)
+        return np.clip((features - self.mean) / self.scale, -limit, limit) * factors
 
 
 def tile_side(count: int, width: int) -> int:

@@ -4,6 +4,7 @@ Its products are of 16-bit whole numbers, so its outputs differ from those of `M
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from math import ceil
 
 import numpy as np
@@ -18,6 +19,7 @@ from hkm.layers import Group, PatchNorm, Ramps, Root
 from hkm.layers.base import Layer, Shape
 from hkm.layers.linear import Templated
 from hkm.layers.windows import Axis
+from hkm.runtime.blas import blas_threads
 from hkm.runtime.gemm import aligned
 from hkm.runtime.simd import HAS_AVX2
 from hkm.runtime.words import WIDE, as_words
@@ -56,8 +58,10 @@ class IntegerMatch:
         firsts = TOGETHER * np.cumsum([0, *(ceil(size / TOGETHER) for size in np.diff(sharing.splits))])
         sources, corners, taps = _planes(axes, channels)
         chunks, chunk, lane = _chunks(corners)
-        self.whitening = _whitening(norm, sharing, firsts, sources, chunks, taps)
-        self.bank = _bank(turned_templates(linear, patch, group, sharing), ramps, sharing.splits, firsts)
+        with blas_threads(1):  # so that no bit depends on the thread count
+            triangles, templates = _triangular(norm, sharing, turned_templates(linear, patch, group, sharing))
+        self.whitening = _whitening(norm, triangles, sharing, firsts, sources, chunks, taps)
+        self.bank = _bank(templates, ramps, sharing.splits, firsts)
 
         plain = patch_map(axes, channels, cuts, group, sharing)
         order = np.searchsorted(offsets(axes, channels)[0], plain.starts)
@@ -126,24 +130,35 @@ def _chunks(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return chunks, chunk, corners - chunks[chunk]
 
 
+def _triangular(norm: PatchNorm, sharing: Sharing, templates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The whitening matrix as a lower triangle for each symmetry class, which takes half the work, and the `templates`
+    (cosets, depth, width) to match. Both are rotated alike, so that lengths and products stay as they were."""
+    matrix, templates = np.array(norm.matrix, np.float64), templates.astype(np.float64)
+    matrix = matrix if sharing.basis is None else sharing.basis.T @ matrix @ sharing.basis
+    triangles = np.zeros_like(matrix)
+    for own in map(slice, sharing.splits, sharing.splits[1:]):
+        rotation, upper = np.linalg.qr(matrix[own, own].T)
+        triangles[own, own], templates[:, own] = upper.T, rotation.T @ templates[:, own]
+    return triangles, templates
+
+
 def _whitening(
-    norm: PatchNorm, sharing: Sharing, firsts: np.ndarray, sources: np.ndarray, chunks: np.ndarray, taps: np.ndarray
+    norm: PatchNorm, triangles: np.ndarray, sharing: Sharing, firsts: np.ndarray, sources: np.ndarray, chunks: np.ndarray, taps: np.ndarray
 ) -> loops.Whitening:
-    assert norm.mean is not None and norm.matrix is not None
+    assert norm.mean is not None
     depth, mirrors, splits = len(taps), sharing.elements.shape[1], sharing.splits
     basis = np.eye(depth) if sharing.basis is None else sharing.basis
     used = np.argsort(-np.abs(basis.T), axis=1, kind="stable")[:, :mirrors]  # no coordinate has more cells
-    turned = norm.matrix if sharing.basis is None else basis.T @ norm.matrix @ basis
     matrix = np.zeros((depth, firsts[-1]), np.float32)
     for low, high, first in zip(splits, splits[1:], firsts):
-        matrix[low:high, first : first + high - low] = turned[low:high, low:high]
+        matrix[low:high, first : first + high - low] = triangles[low:high, low:high]
     return loops.Whitening(
         sources=sources,
         chunks=chunks,
         taps=np.ascontiguousarray(taps[used]),
         signs=np.take_along_axis(basis.T, used, axis=1).astype(np.float32, "C"),
         mean=(norm.mean @ basis).astype(np.float32),
-        groups=np.repeat(np.column_stack([splits[:-1], splits[1:]]), np.diff(firsts) // TOGETHER, axis=0),
+        groups=np.array([(at, high) for low, high in pairwise(splits) for at in range(low, high, TOGETHER)]),
         matrix=np.ascontiguousarray(matrix.reshape(depth, -1, TOGETHER).swapaxes(0, 1)),
         floor=norm.floor,
     )
@@ -152,7 +167,7 @@ def _whitening(
 def _bank(templates: np.ndarray, ramps: Ramps, splits: np.ndarray, firsts: np.ndarray) -> loops.Bank:
     """For `templates` (cosets, depth, width) in the coordinates of the symmetry classes."""
     cosets, _, width = templates.shape
-    longest = float(np.linalg.norm(templates[0].astype(np.float64), axis=0).max()) or 1.0
+    longest = float(np.linalg.norm(templates[0], axis=0).max()) or 1.0
     flat = np.zeros((cosets, firsts[-1], ceil(width / _PAIR) * _PAIR))
     for low, high, first in zip(splits, splits[1:], firsts):
         flat[:, first : first + high - low, :width] = templates[:, low:high] / longest

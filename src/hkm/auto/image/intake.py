@@ -174,11 +174,11 @@ def _measures(images: Images, rows: np.ndarray, size: tuple[int, int], bands: in
     for block in images.blocks(rows, size):
         for image, low, high in zip(_with_bands(block.pixels, bands), block.lows, block.highs):
             origin = np.broadcast_to(image[0, 0], bands).astype(np.float64)
-            pixels = _sized(image[None], size, origin).reshape(-1, bands).astype(np.float64)
-            mean = pixels.mean(axis=0)
-            pixels -= mean
+            pixels = _sized(image[None], size, origin).reshape(-1, bands).T.astype(np.float64, "C")
+            mean = pixels.mean(axis=1)
+            pixels -= mean[:, None]
             magnitude = np.broadcast_to(band_magnitudes(image[None])[0], bands)
-            yield _Measures(block.pixels.dtype.name, low, max(-low, high), magnitude, origin + mean, pixels.T @ pixels)
+            yield _Measures(block.pixels.dtype.name, low, max(-low, high), magnitude, origin + mean, pixels @ pixels.T)
 
 
 def fit_intake(
@@ -282,5 +282,6 @@ def resampling_weights(old: np.ndarray, length: int, new: np.ndarray, out: int) 
 def _sized(pixels: np.ndarray, size: tuple[int, int], offset: np.ndarray) -> np.ndarray:
     """Float32 pixels less `offset`, which goes first so that a large one costs no digits."""
     centred = np.empty((*pixels.shape[:3], len(offset)), np.float32)
-    np.subtract(pixels, offset.astype(np.result_type(pixels, np.float32)), out=centred, casting="unsafe")
+    row = np.tile(offset.astype(np.result_type(pixels, np.float32)), (pixels.shape[2], 1))  # quicker than a pixel
+    np.subtract(pixels, row, out=centred, casting="unsafe")
     return resize(centred, size)
