@@ -57,7 +57,7 @@ bench: .venv/dev $(PEERS)/ready
 	$(BIN)/python benchmarks/series.py "$(DATA)" --peer-python $(PEERS)/aeon/bin/python
 	$(BIN)/python benchmarks/sound.py "$(DATA)"
 	$(BIN)/python benchmarks/kernels.py "$(DATA)" --peer $(PEERS)/tangents/bin/python
-	for script in images serving tables trust backbones detection machines densities scale; do \
+	for script in images labels inspection drift serving tables trust backbones detection machines densities scale; do \
 		$(BIN)/python benchmarks/$$script.py "$(DATA)" || exit; done
 
 .venv/core: pyproject.toml

@@ -1,8 +1,8 @@
 """Pretrained backbones on few labels, and the training speed of `to_module`: python benchmarks/backbones.py DATA
 
-The image sets are those of datasets.py, or any folder images/NAME/{train,test}/CLASS/. "flowers" is 500 and 750 of
-TensorFlow's flower photographs. The backbones are downloaded from Hugging Face on first use. The whole run takes about
-half an hour on one core; `--sets`, `--backbones` and `--test` make it shorter.
+The image sets are those of datasets.py, or any folder images/NAME/{train,test}/CLASS/. The backbones are
+downloaded from Hugging Face on first use. The whole run takes about half an hour on one core;
+`--sets`, `--backbones` and `--test` make it shorter.
 """
 
 import argparse

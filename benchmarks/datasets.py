@@ -3,6 +3,7 @@
     images/cifar10.npz                    CIFAR-10 (Krizhevsky 2009): X_train, y_train, X_test, y_test
     images/eurosat/{train,test}/CLASS/    EuroSAT RGB (Helber, Bischke, Dengel and Borth 2019)
     images/neu_steel/{train,test}/CLASS/  NEU surface defects (Song and Yan 2013)
+    images/flowers/{train,test}/CLASS/    500 and 750 of TensorFlow's flower photographs, by Flickr's users
 
 Fashion-MNIST (Xiao, Rasul and Vollgraf 2017) comes from Debian's package dataset-fashion-mnist.
 """
@@ -13,8 +14,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+import hkm
+
 FASHION = Path("/usr/share/datasets/fashion-mnist")
-IMAGE_SETS = ("cifar10", "eurosat", "fashion", "neu_steel")
+IMAGE_SETS = ("cifar10", "eurosat", "fashion", "neu_steel", "flowers")
 
 
 def fashion_mnist(folder=FASHION):
@@ -40,6 +43,8 @@ def image_set(data, name):
         return X[:1000], y[:1000], X_test[:2000], y_test[:2000]
     if name == "cifar10":
         return npz(Path(data) / "images/cifar10.npz")
+    if name == "flowers":
+        return tuple(part for split in ("train", "test") for part in hkm.read(Path(data) / "images/flowers" / split))
     parts = []
     for split in ("train", "test"):
         files = sorted((Path(data) / "images" / name / split).glob("*/*.jpg"))

@@ -1,14 +1,13 @@
 """Images in dimmer and warmer light: gain left to the fit, beside gain kept and a frozen ResNet-18.
 
-    python benchmarks/drift.py DATA [--seeds 3] [--no-peer]
+python benchmarks/drift.py DATA [--seeds 3] [--no-peer]
 
-    DATA/potato/{train,test}/CLASS/   Potato leaves from PlantVillage (Hughes and Salathé 2015): 130, 130 and 80 with
-                                      early blight, late blight and neither to train, and 200, 200 and 70 to test
-
-The peer is timm's resnet18.a1_in1k at 224 px, under a logistic regression whose penalty is cross-validated.
+DATA/potato/{train,test}/CLASS/   Potato leaves from PlantVillage (Hughes and Salathé 2015): 130, 130 and 80 with
+                                  early blight, late blight and neither to train, and 200, 200 and 70 to test
 """
 
 import argparse
+import sys
 import time
 from pathlib import Path
 
@@ -39,25 +38,13 @@ def ours(X, y, tests, y_test, gain, seed):
 
 
 def resnet(X, y, tests, y_test):
-    import timm
-    import torch
-    from sklearn.linear_model import LogisticRegressionCV
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import StandardScaler
+    from frozen_resnet import frozen_resnet
 
-    network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
-
-    @torch.inference_mode()
-    def features(images):
-        batches = np.array_split(images, len(images) // 16)
-        return np.vstack([network(torch.stack([transform(Image.fromarray(x)) for x in batch])) for batch in batches])
-
-    start = time.process_time()
-    head = make_pipeline(StandardScaler(), LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000))
-    head.fit(features(X), y)
+    sys.path.pop(0)  # transformers would take this folder's kernels.py and datasets.py for packages
+    model, start = frozen_resnet(), time.process_time()
+    model.fit(X, y)
     seconds = time.process_time() - start
-    cells = [f"{head.score(features(test), y_test):.1%}" for test in tests]
+    cells = [f"{model.score(test, y_test):.1%}" for test in tests]
     print(f"| ResNet-18 | {' | '.join(cells)} | {seconds:.1f} |")
 
 

@@ -1,20 +1,19 @@
 """Accuracy and time of the image recipe, beside a small CNN trained from scratch.
 
-python benchmarks/images.py DATA [--sets eurosat ...] [--efforts medium ...] [--seeds 3] [--parts table large compile]
+python benchmarks/images.py DATA [--sets eurosat ...] [--efforts medium ...] [--seeds 3] [--parts table compile]
 
 See datasets.py for the folder's layout and the sets' sources.
 """
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
 
 import numpy as np
-from datasets import IMAGE_SETS, fashion_mnist, image_set
+from datasets import IMAGE_SETS, image_set
 
 import hkm
 
@@ -49,20 +48,12 @@ def table(options):
             each, seconds = " ".join(f"{score:.1f}" for score in scores), np.mean([run[1] for run in runs])
             row = f"| {name} | {effort} | {np.mean(scores):.1f} | {each} | {seconds:.1f} | {'; '.join(chosen)} |"
             print(row, flush=True)
-        if options.peer:
+        if options.peer and name != "flowers":  # whose sizes differ
             import small_cnn
 
             chances, seconds = timed(small_cnn.fit_predict, X, y, X_test, name)
             score = 100 * np.mean(np.unique(y)[chances.argmax(axis=1)] == y_test)
             print(f"| {name} | small CNN | {score:.1f} | | {seconds:.1f} | |", flush=True)
-
-
-def large(options):
-    X, y, X_test, y_test = fashion_mnist()
-    (predicted, model), seconds = timed(ours, X, y, X_test, "medium", 0)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6 * 1.024
-    print(f"All of Fashion-MNIST: {np.mean(predicted == y_test):.2%} in {seconds:.0f} s, peak {peak:.2f} GB")
-    print(f"  estimated {model.validation_score_:.2%}; {model.symmetry_}; {model.choices_}", flush=True)
 
 
 def compile_time(options):
@@ -75,7 +66,7 @@ def compile_time(options):
 
 
 def main():
-    parts = {"large": large, "compile": compile_time, "table": table}  # the first, so that the peak is its own
+    parts = {"compile": compile_time, "table": table}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -7,6 +7,9 @@ tables/satellite.npz (Srinivasan 1993).
 """
 
 import argparse
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -14,6 +17,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 from datasets import image_set, npz
+from PIL import Image
 
 import hkm
 
@@ -33,13 +37,24 @@ def exported_milliseconds(model, images, folder):
     return np.median([milliseconds(session.run, None, {"images": image[None]}) for image in images])
 
 
+def command_seconds(model, image, folder):
+    """The median processor time of a whole `hkm predict`, once its loops are compiled."""
+    hkm.save(model, Path(folder, "model.hkm"))
+    Image.fromarray(image).save(Path(folder, "image.png"))
+    times = []
+    for _ in range(6):
+        subprocess.check_output([sys.executable, "-m", "hkm", "predict", "model.hkm", "image.png"], cwd=folder)
+        times.append(sum(os.times()[2:4]))
+    return np.median(np.diff(times))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     data = parser.parse_args().data
     images = image_set(data, "eurosat")
-    print("| Model | File, MB | Load, ms | First call, ms | One item, ms | Per item of 100, ms | One in ONNX, ms |")
-    print("|---" * 7 + "|")
+    print("| Model | File, MB | Load, ms | First call | One item | Per item of 100 | In ONNX | The command, CPU s |")
+    print("|---" * 8 + "|")
     for name, (X, y, X_test, _), options in (
         ("EuroSAT", images, {}),
         ("EuroSAT, low effort, no examples", images, {"effort": "low", "keep_examples": False}),
@@ -54,8 +69,9 @@ def main():
             batch = milliseconds(model.predict_proba, X_test[:100]) / 100
         with tempfile.TemporaryDirectory() as folder:
             onnx = f"{exported_milliseconds(model, X_test[:30], folder):.1f}" if model.kind_ == "image" else ""
+            command = f"{command_seconds(model, X_test[0], folder):.2f}" if model.kind_ == "image" else ""
         times = f"{load:.0f} | {first:.0f} | {np.median(later):.1f} | {batch:.2f} | {onnx}"
-        print(f"| {name} | {size / 1e6:.1f} | {times} |", flush=True)
+        print(f"| {name} | {size / 1e6:.1f} | {times} | {command} |", flush=True)
 
 
 if __name__ == "__main__":

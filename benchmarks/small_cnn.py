@@ -33,7 +33,7 @@ def augmented(padded, side, turns, rng):
     return torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2)
 
 
-def fit_predict(X, y, X_test, name, seed=0):
+def fit_predict(X, y, X_test, name, seed=0, epochs=None):
     """Probabilities for `X_test`, with a column for each of the sorted labels."""
     torch.manual_seed(seed)
     rng = np.random.default_rng(seed)
@@ -46,9 +46,9 @@ def fit_predict(X, y, X_test, name, seed=0):
 
     model = network(X.shape[3], side, len(classes))
     optimiser = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.002, nesterov=True)
-    batches = -(-len(X) // BATCH)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.1, total_steps=EPOCHS[name] * batches)
-    for _ in range(EPOCHS[name]):
+    batches, epochs = -(-len(X) // BATCH), epochs or EPOCHS[name]
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.1, total_steps=epochs * batches)
+    for _ in range(epochs):
         for rows in np.array_split(rng.permutation(len(X)), batches):
             scores = model(augmented(padded[rows], side, name == "eurosat", rng))
             optimiser.zero_grad()

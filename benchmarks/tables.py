@@ -1,6 +1,6 @@
 """The default table recipe beside CatBoost, and scikit-learn's HistGradientBoosting and KernelRidge.
 
-    python benchmarks/tables.py DATA [mixed mixed_unseen regressions stability] [--seeds N] [--cache FOLDER]
+    python benchmarks/tables.py DATA [mixed mixed_unseen regressions stability time] [--seeds N] [--cache FOLDER]
     python benchmarks/tables.py DATA [letter satellite california_housing protein flights speed tuning unseen]
 
 DATA/tables holds NAME.npz with X_train, y_train, X_test and y_test: letter, satellite and protein (UCI),
@@ -32,7 +32,7 @@ from threadpoolctl import threadpool_limits
 
 import hkm
 
-MIXED_PARTS = ("mixed", "mixed_unseen", "regressions", "stability")
+MIXED_PARTS = ("mixed", "mixed_unseen", "regressions", "stability", "time")
 LARGE = ("letter", "satellite", "california_housing", "protein", "flights")
 MOST_ROWS, MOST_TEST_ROWS = 1000, 2000
 
@@ -160,6 +160,16 @@ def stability(data):
             print(f"{name:20} AUC on 2,000 rows {fewer:.3f}, on 2,001 {more:.3f}", flush=True)
 
 
+def over_time(data):
+    """90% intervals for the hours after the training rows', with and without their order."""
+    ((_, X, y, new, wanted),) = table_sets.mixed(data, ["bike_time"])
+    for title, order in (("shuffled", None), ("in order", np.arange(len(y)))):
+        with warnings.catch_warnings(action="ignore"):
+            low, high = ours(False).fit(X, y, order=order).predict_interval(new).T
+        covered = np.mean((low <= wanted) & (wanted <= high))
+        print(f"bike_time, {title}: {covered:.1%} covered, {np.mean(high - low):.0f} wide, none below {low.min():.3g}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -176,6 +186,8 @@ def main():
             beside_catboost(table_sets.mixed(arguments.data, table_sets.MIXED_REGRESSIONS), False, arguments)
         elif part == "stability":
             stability(arguments.data)
+        elif part == "time":
+            over_time(arguments.data)
         elif part in LARGE:
             large(arguments.data, part, (ours, boosting, long_boosting))
         elif part == "speed":

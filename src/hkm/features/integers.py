@@ -143,7 +143,13 @@ def _triangular(norm: PatchNorm, sharing: Sharing, templates: np.ndarray) -> tup
 
 
 def _whitening(
-    norm: PatchNorm, triangles: np.ndarray, sharing: Sharing, firsts: np.ndarray, sources: np.ndarray, chunks: np.ndarray, taps: np.ndarray
+    norm: PatchNorm,
+    triangles: np.ndarray,
+    sharing: Sharing,
+    firsts: np.ndarray,
+    sources: np.ndarray,
+    chunks: np.ndarray,
+    taps: np.ndarray,
 ) -> loops.Whitening:
     assert norm.mean is not None
     depth, mirrors, splits = len(taps), sharing.elements.shape[1], sharing.splits

@@ -47,5 +47,5 @@ def _standardise(
         own, target = rows[row], out[row]
         for at in range(len(mean)):
             value = (own[at] - mean[at]) / scale[at]
-            value = limit if value > limit else value  # noqa: FURB136  (NaN must pass)
+            value = limit if value > limit else value  # unlike min, this lets NaN pass
             target[at] = (-limit if value < -limit else value) * weight[at]
