@@ -1,5 +1,6 @@
 """What the recipes for images and for series share: a network's features under a head."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import replace
 from math import prod
@@ -92,6 +93,11 @@ class NetworkModel(Model):
         return [[(0, side) for side in inputs.shape[1:-1]]] * len(inputs)
 
     def locate(self, X: Any) -> list[EvidenceMap]:
+        warnings.warn(
+            "This model reads its inputs as a whole, so its maps are those of explain: coarse, slow, and also lit by "
+            "what every input has. For fine ones fit it with masks or, for images, a resolution above 128.",
+            stacklevel=3,
+        )
         credits_of = self.evidence(X)
         return [EvidenceMap.over(credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X))]
 

@@ -119,6 +119,21 @@ def test_masks_say_which_of_two_things_to_show():
     assert np.median(misses(model, X[24::2], masks[24::2], 1)) <= 4
 
 
+def test_a_plain_scratch_is_located_though_the_global_reading_needs_no_help():
+    """Every plate has the same hole, which coarse evidence would credit."""
+    rng = np.random.default_rng(0)
+    X, masks = rng.normal(100, 2, (56, 64, 96)), np.zeros((56, 64, 96), bool)
+    X[:, 24:40, 4:20] -= 60
+    for mask, top, left in zip(masks[::2], rng.integers(4, 46, 28), rng.integers(30, 90, 28)):
+        mask[top : top + 14, left] = True
+    X, y = X - 50 * masks, masks.any(axis=(1, 2))
+    model = hkm.HKMClassifier(symmetry=None).fit(X[:48], y[:48])
+    assert roc_auc_score(y[48:], np.diff(model.model_.whole.scores(X[48:]))) == model.score(X[48:], y[48:]) == 1
+    assert misses(model, X[48::2], masks[48::2], 1).max() <= 10
+    with pytest.warns(UserWarning, match="as a whole"):
+        model.model_.whole.locate(X[:1])
+
+
 def test_a_number_that_a_speck_lowers():
     X, y, masks = parts(36, 4, (40, 40))
     amounts = 5.0 - 2 * (y == "speck")

@@ -47,7 +47,7 @@ def fit_with_local(recipe: Recipe, X: Any, task: Task, settings: Settings, *, im
             )
         return whole
     banks = search.promising("+".join(factors) or None)
-    return _fitted(search, banks, forced=search.asked) if banks else whole
+    return _fitted(search, banks, forced=search.asked or search.for_maps) if banks else whole
 
 
 def _fitted(search: LocalSearch, banks: dict[str, FeatureMaps], *, forced: bool) -> Model:

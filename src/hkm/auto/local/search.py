@@ -1,6 +1,7 @@
 """Whether a local reading is worth fitting, and how fine it can be, by a trial on a few examples."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod, sqrt
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from hkm.auto.local.layouts import Layout, image_layout, own_side, series_layout
 from hkm.auto.local.learning import deal_folds
 from hkm.auto.local.reading import fit_reading, item_reader, varied_rows
 from hkm.auto.recipe import Settings
+from hkm.machines.classification import Classification
 from hkm.machines.task import Task
 from hkm.runtime.resources import current
 from hkm.runtime.sampling import generator
@@ -73,11 +75,10 @@ class LocalSearch:
         small = own_side(self.X) < _SMALL_SIDE if self.images else self.whole.intake.shape[0] < _SHORT_LENGTH
         if small or count < _LEAST_EXAMPLES or self.task.targets.shape[1] > _MOST_OUTPUTS or settings.network:
             return {}
-        left = self._share_left()
-        if left < _SOLVED:
+        if self._share_left < _SOLVED and not self.for_maps:
             return {}
         allowed = effort.trial_work * sqrt(count)
-        if left > _POOR:
+        if self._share_left > _POOR:
             layout, names = self._layout(effort.work / count, group), list(BANKS)
             rows = np.clip(_POOR_GROWTH * allowed // layout.work, _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS)
             rows = min(rows, max(_LEAST_EXAMPLES, effort.work // layout.work))
@@ -90,7 +91,7 @@ class LocalSearch:
                 if self.images
                 else layout.shape[0] >= _LONG_LENGTH
             )
-            if not finer or rows < min(count, _LEAST_TRIAL_ROWS):
+            if not (finer or self.for_maps) or rows < min(count, _LEAST_TRIAL_ROWS):
                 return {}
         return self._drawn(layout, group, self._passed(layout, names, int(rows)))
 
@@ -101,6 +102,12 @@ class LocalSearch:
         finer = resolution is not None and resolution > MOST_SIDE
         return finer or self.settings.masks is not None
 
+    @property
+    def for_maps(self) -> bool:
+        """Whether images of two classes are already told apart, so that only a map of the difference is to be gained."""
+        two = isinstance(self.task, Classification) and self.task.targets.shape[1] == 2
+        return self.images and two and self._share_left < _SOLVED
+
     def _layout(self, work: float, group: str | None) -> Layout:
         if not self.images:
             return series_layout(self.whole)
@@ -108,6 +115,7 @@ class LocalSearch:
         side = self.settings.resolution or np.clip(affordable, _LEAST_SIDE, EFFORTS[self.settings.effort].most_side)
         return image_layout(self.whole, self.X, side, group)
 
+    @cached_property
     def _share_left(self) -> float:
         known = self.whole.left_out
         task = self.task[known.rows]
@@ -134,7 +142,7 @@ class LocalSearch:
         for name in names:
             maps = BANKS[name](pieces, layout, None, generator(seed))
             fit = fit_reading(name, maps, items.__getitem__, task, folds, everyone, None, _TRIAL_STEPS, seed)
-            helps = loss(whole, *beside, fit.scores) < (1 - _PROMISING) * loss(whole, *beside)
+            helps = not self.for_maps and loss(whole, *beside, fit.scores) < (1 - _PROMISING) * loss(whole, *beside)
             # The global reading has learned from many more examples, so one that comes near it may yet pass it.
             alone = loss(nothing, fit.scores)
             near = (
