@@ -6,6 +6,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -23,8 +24,8 @@ def test_examples_run(name, tmp_path, monkeypatch):
     for extra in re.findall(r"\b(torch|transformers|distributed|zarr|onnxruntime)\b", code):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(KINDS, "word", None)  # so that the toy kind is gone afterwards
-    exec(compile(code, name, "exec"), {"__name__": "__main__"})
+    with mock.patch.dict(KINDS):  # so that the toy kind is gone afterwards
+        exec(compile(code, name, "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("path", [path for path in SOURCES if ">>>" in path.read_text("utf-8")], ids=lambda p: p.stem)

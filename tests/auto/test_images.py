@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
@@ -135,7 +136,8 @@ def test_mixed_sizes_and_batches(model):
     mixed = model.decision_function([*X[:5], *large[5:]])
     np.testing.assert_allclose(mixed[:5], model.decision_function(X[:5]), atol=1e-5)
     np.testing.assert_allclose(mixed[5:], model.decision_function(np.array(large[5:])), atol=1e-5)
-    assert np.corrcoef(mixed[5:].ravel(), model.decision_function(X[5:]).ravel())[0, 1] > 0.8
+    shrunk = [np.asarray(Image.fromarray(np.float32(image)).resize((16, 16), Image.BILINEAR)) for image in large[5:]]
+    np.testing.assert_allclose(mixed[5:], model.decision_function(shrunk), atol=0.02 * np.abs(mixed).max())
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-5)
 
 
@@ -167,7 +169,7 @@ def test_many_bands_are_reduced():
 
 def test_its_network_can_be_passed_back_or_replaced(model):
     X, y = strokes(90, 16, turned=True)
-    again = low(network=model.network_).fit(X, y)
+    again = low(network=model.network_, gain=model.gain_).fit(X, y)
     np.testing.assert_allclose(again.transform(X), model.transform(X), atol=1e-4)
     own = low(network=Network([Conv(3, width=8), Relu(), Pool(4), Flatten()]), symmetry="flip").fit(X, y)
     assert own.transform(X).shape == (90, 128)

@@ -37,7 +37,7 @@ def test_an_image_needs_none_of_the_postponed_libraries(tmp_path):
     answers, modules = predicted(model, tmp_path / "one.png", tmp_path)
     assert answers == ["light"]
     assert "hkm.auto" in modules
-    assert not modules & {*POSTPONED, "sklearn.metrics"}
+    assert modules & {*POSTPONED, "sklearn.metrics"} == set()
 
 
 def test_a_table_gets_them_when_it_needs_them(tmp_path):

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ def test_fit_prints_the_estimate_beside_the_baseline_and_writes_the_report(folde
     output = ["-o", tmp_path / "m.hkm", "--report", tmp_path / "r.html"]
     shown = run("fit", folder / "train", *output, "--test", folder / "test", "--no-examples", *LOW).stdout
     low, high = hkm.load(tmp_path / "m.hkm").validation_interval_
-    assert f"(95% interval {low:.1%} to {high:.1%})" in shown and "Guessing the commonest  35.0%" in shown
+    assert f"(95% interval {low:.1%} to {high:.1%})" in shown and re.search("Guessing the commonest +35.0%", shown)
     assert "a/slide0/s0_07.png" in (tmp_path / "r.html").read_text("utf-8")
     assert b"s0_07" not in (tmp_path / "m.hkm").read_bytes()
     assert json.loads(run("info", tmp_path / "m.hkm", "--json").stdout)["holds_examples"] is False

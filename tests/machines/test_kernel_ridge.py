@@ -75,6 +75,7 @@ def test_distances_are_not_taken_for_a_precomputed_kernel():
 def test_groups_keep_copies_from_flattering_the_estimate():
     rng = np.random.default_rng(0)
     X, y = np.repeat(rng.normal(size=(100, 5)), 3, axis=0), np.repeat(rng.random(100) > 0.5, 3)
+    X += rng.normal(0, 0.02, X.shape)  # exact copies need no groups
     names = np.repeat([f"slide {index}" for index in range(100)], 3)
     assert KernelRidgeClassifier().fit(X, y).validation_score_ > 0.95
     assert KernelRidgeClassifier().fit(X, y, groups=names).validation_score_ < 0.65

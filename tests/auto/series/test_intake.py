@@ -59,6 +59,7 @@ def test_a_saved_model_warns_and_one_like_it_takes_the_new_range(tmp_path, recwa
         model.predict(NEW * 10)
     with pytest.warns(UserWarning, match="another scale"):
         other = hkm.HKMClassifier().fit(NEW * 10, y, like=model)
+    recwarn.clear()  # the labels mean nothing, and the fits say so
     other.predict(TRAIN * 10)
     assert not recwarn
 

@@ -100,11 +100,11 @@ def recompressed(image):
 
 @pytest.mark.parametrize("spoil", [np.copy, recompressed])
 def test_augmented_copies_do_not_flatter_the_estimate(spoil):
-    X = np.random.default_rng(0).integers(0, 256, (50, 16, 16), np.uint8)
+    X = np.random.default_rng(0).integers(0, 256, (120, 16, 16), np.uint8)
     X = np.array([spoil(image) for image in [*X, *X[:, :, ::-1], *np.rot90(X, 1, (1, 2))]])
-    model = hkm.HKMClassifier(effort="low").fit(X, np.arange(150) % 2)
-    assert model.validation_score_ < 0.68
-    assert model.choices_["copies"].startswith("100 found")
+    model = hkm.HKMClassifier(effort="low").fit(X, np.arange(360) % 2)
+    assert model.validation_score_ < 0.65
+    assert model.choices_["copies"].startswith("240 found")
 
 
 def test_looking_for_copies_accepts_every_image_that_the_fit_does():

@@ -16,7 +16,7 @@ from hkm.auto.trust import evidence
 def pictures(request):
     with pytest.MonkeyPatch.context() as patch:
         best = head._best_head
-        patch.setattr(head, "_best_head", lambda gram, task, _, seed: best(gram, task, (request.param,), seed))
+        patch.setattr(head, "_best_head", lambda gram, task, _, *rest: best(gram, task, (request.param,), *rest))
         weights = np.random.default_rng(0).uniform(0.5, 2, 90)
         model = hkm.HKMClassifier(effort="low", symmetry=None).fit(*marked_images(90), weights)
     assert model.model_.head.gamma == request.param

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 _TAIL = 0.25  # of the scores, the highest, whose fall is carried on beyond the last
 _MARGIN = 0.01  # in spreads: a score that ties with good ones, up to rounding, is no alarm
@@ -37,6 +36,8 @@ def detection_figures(good: np.ndarray, bad: np.ndarray, threshold: float) -> di
         caught = int(np.count_nonzero(bad > threshold))
         figures |= {"recall": caught / len(bad), "recall_interval": _share_interval(caught, len(bad))}
     if len(good) and len(bad):
+        from sklearn.metrics import average_precision_score, roc_auc_score  # slow, and no prediction needs them
+
         truth, scores = np.arange(len(good) + len(bad)) >= len(good), np.append(good, bad)
         figures["auc"] = float(roc_auc_score(truth, scores))
         figures["average_precision"] = float(average_precision_score(truth, scores))
