@@ -5,8 +5,13 @@ validation:
   omitted_files: warn
 nav:
   - Start: index.md
+  - Tutorials:
+      - Inspect parts: tutorials/parts.md
+      - Classify sounds: tutorials/sounds.md
+      - Predict from a table: tutorials/table.md
   - Using it:
       - Images: images.md
+      - Small things in large pictures: inspection.md
       - Series: series.md
       - Sound and vibration: sound.md
       - Tables: tables.md

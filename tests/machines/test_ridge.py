@@ -130,7 +130,7 @@ def test_centres_minimise_the_objective_in_their_span(alpha, solver, steps, give
     assert np.std(solution.left_out.scores - A[~kept] @ coef - intercept) < 0.02
 
 
-class Dear(Laplace):
+class Expensive(Laplace):
     entries = 0
 
     def cost(self, A):
@@ -142,9 +142,9 @@ class Dear(Laplace):
 
 
 @pytest.mark.parametrize(("memory", "solver"), [("1GB", "direct"), ("3MB", "direct"), ("1MB", "nystrom")])
-def test_a_dear_kernel_is_computed_once(memory, solver):
+def test_an_expensive_kernel_is_computed_once(memory, solver):
     X, task = problem(500)
-    kernel = Dear(3.0)
+    kernel = Expensive(3.0)
     with hkm.resources(memory=memory):
         solution = ridge_from_kernel(kernel, X, task)
     m = len(solution.centers)

@@ -23,8 +23,8 @@ from hkm.runtime.tiles import map_tiles
 LEAST_EXAMPLES = 3  # one to leave out, and two to show what varies
 
 # A memory made without a fold knows less, and so sets the threshold a little high. More folds cost more.
-_FOLDS, _FOLDS_WHERE_DEAR = 10, 5
-_DEAR = 1e8  # distances between candidates and entries
+_FOLDS, _FOLDS_WHERE_EXPENSIVE = 10, 5
+_EXPENSIVE = 1e8  # distances between candidates and entries
 _CANDIDATE_BYTES = 32  # for each feature: a pool of twice the size, a fold's copy, and their coordinates
 _KEPT_SHARE = 0.25  # of the memory budget, within which maps are kept and not computed a second time
 _NORMAL_SPREAD = 1.28  # deviations from the median to the ninth decile
@@ -70,10 +70,11 @@ def fit_scales(
     if not given.any():
         raise InputError("Nearly all examples lie in one group, so none can be left out. Give more groups, or none.")
     units = _with_copies_joined(given, digests) if join_copies else given
-    dear = any(
-        min(len(pool.owners), design.memory.size) * len(pool.owners) > _DEAR for pool, design in zip(pools, designs)
+    expensive = any(
+        min(len(pool.owners), design.memory.size) * len(pool.owners) > _EXPENSIVE
+        for pool, design in zip(pools, designs)
     )
-    folds = _folds(units, _FOLDS_WHERE_DEAR if dear else _FOLDS, rng)
+    folds = _folds(units, _FOLDS_WHERE_EXPENSIVE if expensive else _FOLDS, rng)
 
     fitted = []  # the scales without each fold, and last those of all examples
     with stage("Remembering", folds.max() + 2) as advance, blas_threads(1):

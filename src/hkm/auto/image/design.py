@@ -27,7 +27,7 @@ _USUAL = 256  # at which the blocks' costs are compared
 _FEWEST_GLOBAL_DEEP = 256  # a second layer under global pooling gives few columns, and its first is paid for already
 _WIDEST = 1024  # for a share of 1: more templates of one kind add little
 _INNER_WIDTHS = (256, 192, 128, 96, 64, 32)  # for a first layer, which takes the widest that it can afford
-_WINDOWS = ((10, 3), (8, 2))  # the cells a side of a second layer's input, and of its window; the dearest first
+_WINDOWS = ((10, 3), (8, 2))  # the cells a side of a second layer's input, and of its window; the largest first
 
 
 def patch_sizes(shape: Shape, grid: int) -> tuple[int, ...]:

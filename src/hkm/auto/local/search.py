@@ -39,7 +39,7 @@ EFFORTS = {
 
 # Shares of the loss of guessing that the global reading leaves.
 _SOLVED = 0.1  # below this there is too little to gain
-_POOR = 0.55  # above this it has missed what matters, and a dearer trial is in order
+_POOR = 0.55  # above this it has missed what matters, and a larger trial is in order
 _POOR_GROWTH = 2  # of that trial's work
 
 _LEAST_EXAMPLES = 20
