@@ -136,7 +136,7 @@ def test_mixed_sizes_and_batches(model):
     mixed = model.decision_function([*X[:5], *large[5:]])
     np.testing.assert_allclose(mixed[:5], model.decision_function(X[:5]), atol=1e-5)
     np.testing.assert_allclose(mixed[5:], model.decision_function(np.array(large[5:])), atol=1e-5)
-    shrunk = [np.asarray(Image.fromarray(np.float32(image)).resize((16, 16), Image.BILINEAR)) for image in large[5:]]
+    shrunk = [np.asarray(Image.fromarray(np.float32(image)).resize((16, 16), Image.BICUBIC)) for image in large[5:]]
     np.testing.assert_allclose(mixed[5:], model.decision_function(shrunk), atol=0.02 * np.abs(mixed).max())
     np.testing.assert_allclose(model.decision_function(X[7:8]), model.decision_function(X)[7:8], atol=1e-5)
 

@@ -108,7 +108,7 @@ def test_tasks_lengthen_on_a_large_cluster():
             return SimpleNamespace(result=lambda: (list(batch.tiles), 0.01 * len(batch.tiles)))
 
         client = SimpleNamespace(submit=submit, scatter=lambda things, **_: things, nthreads=lambda: {"all": threads})
-            client.status, client.amm = "running", SimpleNamespace(running=lambda: False)
+        client.status, client.amm = "running", SimpleNamespace(running=lambda: False)
         with hkm.resources(client=client):
             assert list(map_tiles(abs, range(10**6), portable=True)) == list(range(10**6))
         return max(sizes)

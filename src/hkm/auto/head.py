@@ -301,4 +301,4 @@ def _centers_per_tile() -> int:
 
 def _squares_of(rows: np.ndarray) -> np.ndarray:
     parts = [np.vecdot(rows[:, span], rows[:, span]) for span in spans(rows.shape[1], CHUNK)]
-    return np.sum(parts, axis=0, dtype=np.float64)
+    return np.array(parts, np.float64).sum(axis=0)

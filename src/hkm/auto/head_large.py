@@ -60,7 +60,7 @@ def solve_blended(kernel: KeptGaussian, rows: KeptRows, task: Task, seed: int) -
         return Solution(coef, intercept, alpha, LeftOut(judged.rows, mixed), task[judged.rows].loss(mixed), "blend")
 
     best = min(map(blend, _BLENDS), key=lambda solution: solution.loss)
-    used = best.coef.any(axis=1)
+    used = np.count_nonzero(best.coef, axis=1) > 0
     used[0] |= not used.any()
     return replace(best, coef=best.coef[used], centers=pool.kept[used])
 

@@ -42,7 +42,7 @@ class Scaler:
         scale = deviation + (max(0.05 * deviation.mean(), 1e-5 * np.abs(mean).mean()) or 1.0)
         shares = np.ones(len(scale)) if shares is None else shares
         weight = np.sqrt(shares / max(np.sum(shares * (deviation / scale) ** 2), 1e-3 * shares.sum()))
-        return cls(*(np.asarray(part, np.float32) for part in (mean, scale, weight)))
+        return cls(mean.astype(np.float32), scale.astype(np.float32), weight.astype(np.float32))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return self._deviations(features, self.weight)

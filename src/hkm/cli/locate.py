@@ -117,7 +117,8 @@ def _place(items: "Data", row: int, spot: "Spot") -> list[float]:
 def _write_arrays(path: Path, found: "EvidenceMap", labels: Sequence[Any]) -> None:
     import numpy as np
 
-    edges = dict(zip(("row_edges", "column_edges") if len(found.edges) == 2 else ("edges",), found.edges))
+    names = ("row_edges", "column_edges") if len(found.edges) == 2 else ("edges",)
+    edges: dict[str, Any] = dict(zip(names, found.edges))
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, values=found.values, labels=np.array(labels, str), **edges)

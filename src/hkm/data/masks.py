@@ -50,5 +50,5 @@ class Masks:
             )
         if mask.dtype.kind == "f" and np.isnan(mask).any():
             raise InputError(f"Mask {row} holds NaN. Write 0 outside the outline, and None for an input that has none.")
-        mask = mask.reshape(*sides, -1).any(axis=-1)
+        mask = np.asarray(mask.reshape(*sides, -1).any(axis=-1))
         return mask if self.extents is None else mask[tuple(slice(*ends) for ends in self.extents[row])]

@@ -76,7 +76,7 @@ def _along_time(maps: Maps) -> Maps:
 
 def _oddness(scale: Scale, maps: Maps) -> Any:
     """`Scale.oddness`, as (*cells, 1)."""
-    graph, places = maps.values.graph, []
+    graph, places = maps.values.graph, list[Any]()
     cell = graph.arange(reduce(np.multiply, maps.lengths, 1))
     for length in reversed(maps.lengths):
         places.insert(0, (cell % length + 0.5) / length)

@@ -85,14 +85,12 @@ class Graph:
             return self.constant(np.arange(stop, dtype=np.int64))
         return self.add("Range", np.int64(0), stop, np.int64(1), ndim=1)
 
-    def for_each(self, batch: Tensor, work: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
+    def for_each(self, batch: Any, work: Callable[[Tensor], Sequence[Tensor]]) -> list[Tensor]:
         """Stack what `work` gives for each item of `batch`, so that memory does not grow with the batch."""
         total, outer, self.nodes = batch.length(0), self.nodes, []
         at, going = (Tensor(self, self._new_name(), dtype, 0) for dtype in (np.int64, bool))
         results = [self.add("Identity", each) for each in (going, *work(batch.take(at, 0)))]
-        body = helper.make_graph(
-            self.nodes, self._new_name(), *(list(map(_ranked, each)) for each in ([at, going], results))
-        )
+        body = helper.make_graph(self.nodes, self._new_name(), [_ranked(at), _ranked(going)], [*map(_ranked, results)])
         stacked = [Tensor(self, self._new_name(), each.dtype, each.ndim + 1) for each in results[1:]]
         inputs = [total.name, self.constant(True).name]
         self.nodes = [*outer, helper.make_node("Loop", inputs, [each.name for each in stacked], body=body)]

@@ -42,9 +42,13 @@ def follow(layers: Sequence[Layer], maps: Maps) -> Maps:
     while layers:
         layer = layers.pop(0)
         if isinstance(layer, Ramps) or pools_linearly(layer):
-            poolings = list(takewhile(pools_linearly, layers))
+            poolings: list[Any] = list(takewhile(pools_linearly, layers))
             del layers[: len(poolings)]
-            maps = pooled_ramps(layer, poolings, maps) if isinstance(layer, Ramps) else pooled([layer, *poolings], maps)
+            if isinstance(layer, Ramps):
+                maps = pooled_ramps(layer, poolings, maps)
+            else:
+                poolings.insert(0, layer)
+                maps = pooled(poolings, maps)
         else:
             maps = apply(layer, maps)
     return maps

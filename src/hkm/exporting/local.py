@@ -25,7 +25,7 @@ def _(model: LocalModel) -> Reading:
     def each(raw: Any) -> Sequence[Any]:
         item = series_inputs(intake, raw) if size is None else image_inputs(intake, raw, size)
         scores, maps = zip(*(_scores_and_map(own, item) for own in model.readings))
-        found = sum(np.float32(share) * own for share, own in zip(model.shares, maps))
+        found: Any = sum(np.float32(share) * own for share, own in zip(model.shares, maps))
         if size is not None:
             found = resized(found, [FINER * count for count in model.readings[0].maps.grid(size)])
         if (background := model.background_class) is not None:
@@ -42,7 +42,7 @@ def _(model: LocalModel) -> Reading:
 def _scores_and_map(local: LocalReading, item: Maps) -> tuple[Any, Any]:
     """(1, outputs) and (1, *grid, outputs)."""
     windows = _windows(local.maps, item)
-    (peaked, level), biases = np.float32(np.moveaxis(local.templates, 1, 0)), np.float32(local.biases)
+    (peaked, level), biases = np.moveaxis(local.templates, 1, 0).astype(np.float32), local.biases.astype(np.float32)
     responses = windows @ peaked.reshape(len(peaked), -1) + biases[0].ravel()
     pooled = pooled_by(Mex(1.0), responses.reshape(-1, *biases.shape[1:]), 0).mean(0, keepdims=True)
     means = windows.reshape(-1, len(level)).mean(0, keepdims=True) @ level.mean(axis=1) + biases[1].mean(axis=0)

@@ -91,12 +91,12 @@ def _einsum(equation: str, a: Tensor, b: Tensor) -> Tensor:
     return a.graph.add("Einsum", a, b, ndim=len(equation.partition("->")[2]), equation=equation)
 
 
-def squares(x: Tensor, axis: Any = -1, *, keepdims: bool = True) -> Tensor:
+def squares(x: Any, axis: Any = -1, *, keepdims: bool = True) -> Any:
     """The sum of squares, in one pass."""
     return _reduced("ReduceSumSquare", x, axis, keepdims=keepdims)
 
 
-def softmax(x: Tensor, *, log: bool = False) -> Tensor:
+def softmax(x: Any, *, log: bool = False) -> Any:
     return x.graph.add("LogSoftmax" if log else "Softmax", x, axis=-1)
 
 

@@ -107,8 +107,9 @@ def _filled(values: Any, known: Any, cyclic: bool) -> Any:
     """Gaps bridged by straight lines. Padding is cut off the ends, and out of a cycle any gap longer than a tenth."""
     graph, length = values.graph, values.length(0)
     times, (before, after) = graph.arange(length), _neighbours(known.T, cyclic)
-    ends = (graph.add("GatherElements", np.where(known, values, 0).T, at % length, axis=1) for at in (before, after))
-    values = _between(*ends, (times - before) / np.maximum(after - before, 1)).T
+    filled = np.where(known, values, 0).T
+    first, last = (graph.add("GatherElements", filled, at % length, axis=1) for at in (before, after))
+    values = _between(first, last, (times - before) / np.maximum(after - before, 1)).T
 
     heard = known.sum(1) > 0
     before, after = (each[0] for each in _neighbours(heard[None], cyclic))

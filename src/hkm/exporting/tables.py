@@ -136,7 +136,7 @@ def table_scores(model: TableModel, row: Any) -> Any:
         members, share = head.members, head.share / len(head.members)
         parts.append(head.basis(row).astype(np.float64) @ (share * sum(each.additive_coef for each in members)))
         parts += [_laplace(each.norm, row, each.centers) @ (share * each.kernel_coef) for each in members]
-        parts.append(share * sum(each.intercept for each in members))
+        parts.append(share * np.sum([each.intercept for each in members], axis=0))
     return row.graph.tensor(reduce(np.add, parts), np.float64)
 
 

@@ -149,7 +149,7 @@ def _shown(
 ) -> list[dict[str, Any]]:
     """A training example has no map to show, since the memory holds it."""
     names = X.names if names is None and isinstance(X, LazyImages) else names
-    previews = [None] * len(rows) if X is None else model.previews(X, rows)
+    previews: list[Any] = [None] * len(rows) if X is None else model.previews(X, rows)
     if located and not isinstance(previews[0], Cells):
         maps = model.locate(take(X, rows))
         previews = [Picture(overlay(each, found, 0, model.full_evidence)) for each, found in zip(previews, maps)]

@@ -64,7 +64,7 @@ def _measure(words: np.ndarray) -> tuple[int, int, int]:
         first, second = np.int32(first + a + b), np.int32(second + c + d)
         first_squares = np.int32(first_squares + a * a + b * b)
         second_squares = np.int32(second_squares + c * c + d * d)
-    return first, second, max(first_squares, second_squares)
+    return first, second, max(first_squares, second_squares)  # type: ignore[return-value]
 
 
 @jit(allocates=False)

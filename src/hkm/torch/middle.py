@@ -27,7 +27,8 @@ class _Enough(Exception):
 def middle_maps(encoder: Encoder, pixels: Tensor) -> list[Tensor]:
     """Maps (n, rows, columns, channels). `encoder` must be the calling thread's alone, and see only this size."""
     states = _until(encoder, pixels, names) if (names := _sources.get(encoder)) else _traced(encoder, pixels)
-    return [_as_map(state, *pixels.shape[2:], encoder.channels_first) for state in states]
+    height, width = pixels.shape[2:]
+    return [_as_map(state, height, width, encoder.channels_first) for state in states]
 
 
 def _traced(encoder: Encoder, pixels: Tensor) -> list[Tensor]:

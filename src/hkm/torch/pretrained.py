@@ -109,7 +109,7 @@ class Pretrained:
     @staticmethod
     def gains_from_bfloat16() -> bool:
         """Whether it runs on a processor that multiplies bfloat16 itself. Others take several times as long."""
-        abilities = getattr(torch.cpu, "get_capabilities", dict)()
+        abilities: dict[str, object] = getattr(torch.cpu, "get_capabilities", dict)()
         return _device() == _CPU and bool(abilities.get("avx512_bf16") or abilities.get("amx_bf16"))
 
     @contextmanager

@@ -65,7 +65,7 @@ def _model(settings: dict[str, Any], folder: Path) -> Any:
         raise InputError(f"transformers has no model of type {kind!r}, and hkm runs no code that comes with a model")
     config = transformers.AutoConfig.for_model(kind, **settings)
     # Some models for text fetch their kernels as they are built, whatever `use_kernels` says.
-    classes = transformers.MODEL_MAPPING.get(type(config), ())
+    classes: Any = transformers.MODEL_MAPPING.get(type(config), ())
     classes = classes if isinstance(classes, tuple) else (classes,)
     if not any("pixel_values" in inspect.signature(each.forward).parameters for each in classes):
         raise InputError(f"a model of type {kind!r} does not take images")

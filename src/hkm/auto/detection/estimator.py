@@ -360,7 +360,7 @@ def _check_ignored(y: Any, count: int) -> None:
     """Labels are ignored, as the contract has it, but bad examples in their place must not be."""
     if y is None or not hasattr(y, "__len__"):
         return
-    first = y[0] if is_listed(y) and len(y) else None
+    first = y[0] if is_listed(y) and len(y) else 0
     if len(y) != count or np.size(first) > 1 or isinstance(y, LazyImages) or np.prod(getattr(y, "shape", ())[1:]) > 1:
         raise InputError("A detector ignores y, and this is not a label for each example. Give bad ones as known_bad=.")
 

@@ -160,8 +160,8 @@ def _waves(shape: tuple[int, int], fine: int, cell: int, rng: np.random.Generato
     """
     length, channels = shape
     branches: list[list[Layer]] = []
-    for spacing in 2 ** np.arange(int(log2(np.clip(length / TAPS, 1, _WIDEST * fine))) + 1):
-        spacing = int(spacing)
+    for octave in range(int(log2(np.clip(length / TAPS, 1, _WIDEST * fine))) + 1):
+        spacing = 2**octave
         step = min(max(spacing // 2, 1), fine)
         bank = on_each_channel(wave_templates(finest=spacing == 1), _mixes(channels, rng))
         conv = Conv((TAPS,), padding="reflect", dilation=spacing // step, templates=bank)

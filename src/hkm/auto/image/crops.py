@@ -40,7 +40,8 @@ def _read(inputs: Source, detailed: Source, windows: np.ndarray, rows: np.ndarra
         batch[own] = inputs[rows[own]]
     if not own.all():
         for place, image in zip(np.flatnonzero(~own), detailed[rows[~own] % count]):
-            down, across = (_mirrored(*span, side) for span, side in zip(windows[rows[place] - count], image.shape))
+            spans = zip(windows[rows[place] - count], image.shape)
+            down, across = (_mirrored(start, length, side) for (start, length), side in spans)
             batch[place] = resize(image[np.ix_(down, across)][None], size)[0]
     return batch
 

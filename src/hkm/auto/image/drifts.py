@@ -71,7 +71,7 @@ def _warped(image: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     affine = np.column_stack([matrix, centre + margin - matrix @ centre]).ravel().tolist()
     bands = (np.pad(band, margin, "symmetric").astype(np.float32) for band in np.moveaxis(image, 2, 0))
     warped = [
-        Image.fromarray(band).transform(size, Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC)
+        np.asarray(Image.fromarray(band).transform(size, Image.Transform.AFFINE, affine, Image.Resampling.BICUBIC))
         for band in bands
     ]
     return np.clip(np.dstack(warped), image.min(), image.max())

@@ -114,7 +114,9 @@ def _rare_templates(pieces: np.ndarray, size: int, rng: np.random.Generator) -> 
     thresholds = np.quantile(usual @ directions.T, 1 - _PASSING, axis=0)
     templates = directions @ norm.matrix.T
     bias = -(templates @ norm.mean + thresholds)
-    return Conv(size, padding="reflect", templates=np.float32(templates).reshape(-1, *shape), bias=np.float32(bias))
+    return Conv(
+        size, padding="reflect", templates=np.float32(templates).reshape(-1, *shape), bias=bias.astype(np.float32)
+    )
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

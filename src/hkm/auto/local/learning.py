@@ -89,7 +89,7 @@ def _lessons(bags: Bags, targets: np.ndarray, weights: np.ndarray, labels: bool,
     """The whole examples; and for outlined ones, that what they show is inside the outline and not outside."""
     if labels:  # those with a label weigh as much as those without
         sides = [weights * side for side in (targets, 1 - targets)]
-        weights = sum(side / np.maximum(2 * side[bags.rows].sum(axis=0), 1e-12) for side in sides)
+        weights = np.sum([side / np.maximum(2 * side[bags.rows].sum(axis=0), 1e-12) for side in sides], axis=0)
     else:
         weights = weights / np.maximum(weights[bags.rows].sum(axis=0), 1e-12)
     lessons = [_Lesson(bags, targets[bags.rows], weights[bags.rows])]

@@ -75,7 +75,8 @@ class LocalModel(Model):
 
         def work(row: int) -> EvidenceMap:
             pixels = item(row)
-            values = sum(share * each.map(each.responses(pixels)) for share, each in zip(self.shares, self.readings))
+            maps = [each.map(each.responses(pixels)) for each in self.readings]
+            values = np.sum([share * each for share, each in zip(self.shares, maps)], axis=0)
             parts = 1 if self._size is None else FINER
             if parts > 1:  # windows overlap, so their responses are smooth enough to place a peak between them
                 values = resize(values[None], (FINER * values.shape[0], FINER * values.shape[1]))[0]

@@ -118,7 +118,7 @@ def fit_reading(
     mean_scores = bag_scores(averaged, learn_templates(averaged, task, folds, steps, seed))[0][own_fold]
     del bags
     again = map_tiles(lambda row: reading.pooled(reading.responses(item(row)))[folds[row]], rest, label="Judging")
-    found[rest] = np.reshape(list(again), (len(rest), found.shape[1]))
+    found[rest] = np.reshape(list(again), (len(rest), task.targets.shape[1]))
     return Fitted(reading, found[judged], mean_scores)
 
 

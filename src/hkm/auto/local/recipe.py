@@ -107,7 +107,7 @@ def _described(
 ) -> dict[str, str]:
     span = maps.cell * maps.window
     where = f"{span} samples" if maps.size is None else f"{span}x{span} at {maps.size[0]}x{maps.size[1]}"
-    local = sum(weight * each.scores for weight, each in zip(joined.local, fits))
+    local = np.sum([weight * each.scores for weight, each in zip(joined.local, fits)], axis=0)
     ours, theirs = (float(np.linalg.norm(part.std(axis=0))) for part in (local, joined.whole * whole))
     return {
         "local": f"{' and '.join(names)} in windows of {where}, {ours / ((ours + theirs) or 1):.0%} of the evidence"

@@ -39,6 +39,7 @@ class Diagnosed(Locating):
 
     model_: Model
     training_: Training
+    n_examples_: int
     example_names_: tuple[str, ...] | None
     cluster_fall_: float | None
 

@@ -42,7 +42,7 @@ class MaskFiles:
         if pixels.dtype.kind == "f" and np.isnan(pixels).any():
             raise InputError(f"The mask {file.path} holds NaN. Write 0 outside the outline.")
         # Compression leaves faint values around every edge.
-        return pixels.max(axis=2) > pixels.max() / 2 if suffix(file.path) in _LOSSY else pixels.any(axis=2)
+        return pixels.max(axis=2) > pixels.max() / 2 if suffix(file.path) in _LOSSY else (pixels != 0).max(axis=2)
 
 
 def read_masks(folder: Path, data: Data) -> tuple[MaskFiles, str]:

@@ -130,7 +130,7 @@ def _cut(data: Data, side: int, hop: int, request: Request) -> Data:
         raise InputError(f"That makes {count:,} tiles, and the limit is {MAX_WINDOWS:,}. Give a larger --hop.")
     owners = np.repeat(np.arange(len(grids)), grids.prod(axis=1))
     corners = hop * np.concatenate([np.indices(grid).reshape(2, -1).T for grid in grids])
-    if small := np.count_nonzero(sides.min(axis=1) < side):
+    if small := int(np.count_nonzero(sides.min(axis=1) < side)):
         request.notes.append(f"The tiles of {counted(small, 'image')} are cut short, as a side is below {side} pixels.")
     if rim := (spare % hop).max():
         request.notes.append(f"No tile covers the last {counted(rim, 'pixel')}, or fewer, at the right or the bottom.")
@@ -142,7 +142,7 @@ def _cut(data: Data, side: int, hop: int, request: Request) -> Data:
         X, owners, corners = X[shown], owners[shown], corners[shown]
     else:
         X = [images[owner][top : top + side, left : left + side] for owner, (top, left) in zip(owners, corners)]
-    y, names = None if data.y is None else data.y[owners], tuple(data.names[owner] for owner in owners)
+    y, names = None if data.y is None else data.y[owners], tuple(data.names[owner] for owner in owners.tolist())
     return replace(data, X=X, y=y, names=names, groups=owners, starts=corners)
 
 
