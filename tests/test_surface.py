@@ -25,7 +25,7 @@ def written(name, function):
 
 
 def test_the_names():
-    optional = set() if find_spec("torch") else {"to_module", "from_module", "empirical_ntk"}
+    optional = set() if find_spec("torch") else {"to_module", "from_module", "empirical_ntk", "kernel"}
     assert set(LISTED) - optional == set(PUBLIC)
 
 

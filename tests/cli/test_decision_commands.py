@@ -107,3 +107,15 @@ def test_a_list_of_images_with_tags_and_dates(tmp_path):
     assert hkm.load(tmp_path / "m.hkm").validation_predictions_.rows.min() > 28
     assert rows(run("predict", tmp_path / "m.hkm", tmp_path / "2.png"))[0]["prediction"] == "across;down"
     assert "2.png (down)" in run("explain", tmp_path / "m.hkm", tmp_path / "2.png", "--no-evidence").stdout
+
+
+def test_targets_go_by_name_and_one_tags_recall_leaves_the_others(tmp_path):
+    rng, table, model = np.random.default_rng(0), tmp_path / "parts.csv", tmp_path / "m.hkm"
+    frame = pd.DataFrame(rng.normal(size=(120, 2)), columns=["a", "b"])
+    frame.assign(rust=frame.a > 0, dent=frame.b + rng.normal(size=120) > 1).to_csv(table, index=False)
+    run("fit", table, "--tags", "--target", "rust", "--target", "dent", "--recall", "dent=0.9", "-o", model, *LOW)
+    swapped = run("evaluate", model, table, "--target", "dent", "--target", "rust")
+    assert swapped.stdout == run("evaluate", model, table).stdout
+    assert "Name them all" in refusal("evaluate", model, table, "--target", "rust")
+    usual, moved = (run("predict", model, table, *more).stdout for more in ([], ["--recall", "rust=0.5"]))
+    assert usual.count("dent") == moved.count("dent") and usual.count("rust") > moved.count("rust")

@@ -103,3 +103,14 @@ def test_refusals_point_the_way(home, fitted):
     assert "Did you mean 'good'" in refusal("evaluate", model, home / "test", "--normal", "goood")
     for command in (("explain",), ("predict", "--proba"), ("predict", "--novelty")):
         assert "is a detector" in refusal(*command, model, home / "test")
+
+
+def test_a_good_folder_is_evaluated_and_a_column_of_labels_is_pointed_out(tmp_path):
+    rng, model = np.random.default_rng(0), tmp_path / "m.hkm"
+    (tmp_path / "good").mkdir()
+    for number, image in enumerate(rng.integers(90, 110, (20, 32, 32), np.uint8)):
+        Image.fromarray(image).save(tmp_path / "good" / f"{number}.png")
+    run("fit", tmp_path / "good", "--detect", "-o", model, *LOW)
+    assert json.loads(run("evaluate", model, tmp_path / "good", "--json").stdout)["false_alarms"] <= 0.1
+    pd.DataFrame({"v": rng.random(40), "state": ["OK", "bad"] * 20}).to_csv(tmp_path / "lab.csv", index=False)
+    assert "--target 'state'" in run("fit", tmp_path / "lab.csv", "--detect", "-o", model).stderr

@@ -65,11 +65,8 @@ def test_a_later_batch_is_read_as_training_settled():
 @pytest.mark.parametrize(
     ("trained", "later", "message"),
     [
-        (german(VALUES), "2.5", "should hold numbers"),
-        (DAYS.strftime("%d/%m/%Y"), "01/13/2023", "should hold dates"),
         (VALUES, "1,250", "could group thousands"),
         (DAYS, "01/02/2023", "whether the day or the month"),
-        ([f"{value} kg" for value in VALUES], "5 g", "the unit 'kg'"),
     ],
 )
 def test_what_training_does_not_settle_is_refused(trained, later, message):
@@ -97,3 +94,19 @@ def test_stray_words_among_measurements_are_gaps_with_a_warning():
 def test_a_format_1_model_keeps_na_as_a_label():
     old = replace(fitted(["a", "b"]), columns=(LabelColumn(0, ("EU", "NA", "")),))
     assert old.encode(pd.DataFrame({"x": ["NA", None]})).argmax(axis=1).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("trained", "later", "message"),
+    [
+        (german(VALUES), "2.5", "should hold numbers"),
+        (DAYS.strftime("%d/%m/%Y"), "01/13/2023", "should hold dates"),
+        ([f"{value} kg" for value in VALUES], "5 g", "the unit 'kg'"),
+        ([f"${value}" for value in VALUES], "¥5", r"the unit '\$'"),
+        ([f"${value}" for value in VALUES], "free", "should hold numbers"),
+        ([f"{count}" for count in range(30)], "1,250", "could group thousands"),
+    ],
+)
+def test_a_column_of_text_answers_any_text_as_one_of_labels_would(trained, later, message):
+    with pytest.warns(UserWarning, match=message):
+        np.testing.assert_array_equal(encoded([later], like=trained), encoded([None], like=trained))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
+from oracles.toys import logistic_regression
 from scipy import special
-from sklearn.linear_model import LogisticRegression
 
 from hkm.machines.classification import Classification
 from hkm.machines.logistic import LogisticMachine
@@ -26,7 +26,7 @@ def problem(kind, count=120, width=8):
 
 
 def peer_chances(X, task, new):
-    peer = LogisticRegression(C=VARIANCE, tol=1e-6)
+    peer = logistic_regression(VARIANCE, tol=1e-6)
     if isinstance(task, Tags):
         return np.column_stack([peer.fit(X, tag).predict_proba(new)[:, 1] for tag in task.targets.T])
     return peer.fit(X, task.answers).predict_proba(new)

@@ -1,6 +1,7 @@
 """Small data sets whose evidence lies in a known place."""
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 
 def marked_images(count, seed=0, classes=3):
@@ -26,3 +27,9 @@ def uneven_noise(count, seed=0):
     rng = np.random.default_rng(seed)
     X = rng.uniform(-1, 1, (count, 3))
     return X, 100 + 10 * np.sin(3 * X[:, 0]) + rng.normal(0, np.where(X[:, 0] > 0, 3, 0.3))
+
+
+def logistic_regression(variance, **options):
+    """scikit-learn's, whose penalty has another name from version 1.10."""
+    penalty = {"alpha": 1 / variance} if "alpha" in LogisticRegression().get_params() else {"C": variance}
+    return LogisticRegression(**penalty, **options)

@@ -108,9 +108,8 @@ class Automatic(TransformerMixin, Diagnosed):
                 raise InputError(f"Only images and series take masks, but this is kind={kind.name!r}.")
             settings = replace(settings, masks=Masks.checked(masks, kind.sides(X)))
         times = None if order is None else time_ranks(order, len(task))
-        if times is None:  # in time, a repeat is a later observation
-            task = kind.merge_copies(X, task)
-        else:
+        task = kind.merge_copies(X, task, times)
+        if times is not None:
             stretches_of(task, times)  # times that cannot be cut cost no fit
 
         def fit_model(task: Task) -> Model:

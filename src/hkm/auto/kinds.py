@@ -24,7 +24,7 @@ class Kind:
 
     `items` is what its examples are called, in the plural. `claims(X, channels_first)` says whether `kind="auto"`
     should take a batch for this kind. `axes` is how many an item has with its channels, if it has channels and so may
-    have symmetries. `merge_copies(X, task)` may move the weight of repeated examples to their originals.
+    have symmetries. `merge_copies(X, task, times)` may move the weight of repeated examples to their originals.
     `drifts` are the changes under which a model can be tried. `detect` is the recipe of its detector.
     `sides(X)` gives the shape of each input's mask, if the recipe takes masks.
     """
@@ -35,7 +35,7 @@ class Kind:
     claims: Callable[[Any, bool], bool] = lambda X, channels_first: False
     axes: int | None = None
     takes_backbone: bool = False
-    merge_copies: Callable[[Any, Task], Task] = lambda X, task: task
+    merge_copies: Callable[[Any, Task, np.ndarray | None], Task] = lambda X, task, times: task
     drifts: Drifts | None = None
     detect: DetectorRecipe | None = None
     sides: Callable[[Any], Any] | None = None

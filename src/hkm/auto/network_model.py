@@ -93,13 +93,16 @@ class NetworkModel(Model):
         return [[(0, side) for side in inputs.shape[1:-1]]] * len(inputs)
 
     def locate(self, X: Any) -> list[EvidenceMap]:
+        credits_of = self.evidence(X)
+        maps = ((credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X)))
+        # A spectrogram's evidence is summed over its frequencies.
+        found = [EvidenceMap.over(each if each.ndim == len(over) + 1 else each.sum(0), over) for each, over in maps]
         warnings.warn(
             "This model reads its inputs as a whole, so its maps are those of explain: coarse, slow, and also lit by "
             "what every input has. For fine ones fit it with masks or, for images, a resolution above 128.",
             stacklevel=3,
         )
-        credits_of = self.evidence(X)
-        return [EvidenceMap.over(credits_of(row)[0], extent) for row, extent in enumerate(self.extents(X))]
+        return found
 
 
 def column_shares(network: Network, shape: Shape) -> np.ndarray:

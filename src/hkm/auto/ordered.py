@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkm.auto.recipe import Model
+from hkm.machines.classification import Classification
 from hkm.machines.labelling import Labelling
 from hkm.machines.task import LeftOut, Task
 from hkm.runtime.errors import InputError
@@ -64,9 +65,25 @@ def forecast(fit: Callable[[Task], Model], final: Model, X: Any, task: Task, tim
         if isinstance(task, Labelling):
             theirs, ours = (task[model.left_out.rows].calibrate(model.left_out.scores) for model in (past, final))
             scores[rows] = ours.scores(theirs.logits(scores[rows]))
-    rows = np.flatnonzero(counted & (stretches > 0))
+    rows = _foreseeable(task, stretches, np.flatnonzero(counted & (stretches > 0)))
     groups = replace(task, groups=final.left_out_groups(task)).units
     if task.groups is None:
         periods = np.arange(len(rows)) * (_PERIODS * stretches.max()) // len(rows)
         groups[rows[np.argsort(times[rows], kind="stable")]] = len(task) + periods
     return Forecast(LeftOut(rows, scores[rows]), groups, stretches.astype(np.int8))
+
+
+def _foreseeable(task: Task, stretches: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Without the rows of a class that was new in their stretch. They say nothing of a model that knows it."""
+    if not isinstance(task, Classification):
+        return rows
+    seen = np.array([_past_weights(task, stretches, each) @ task.targets > 0 for each in range(stretches.max() + 1)])
+    new = ~seen[stretches[rows], task.targets[rows].argmax(axis=1)]
+    if not new.any() or new.all():
+        return rows
+    warnings.warn(
+        f"{np.count_nonzero(new):,} of the latest examples are of a class that had not occurred before them. The model "
+        "has learned from them, but its figures leave them out.",
+        stacklevel=2,
+    )
+    return rows[~new]

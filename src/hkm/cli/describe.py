@@ -87,7 +87,7 @@ def print_description(facts: Mapping[str, Any], more: Mapping[str, object]) -> N
         if classes is None
         else f"{len(classes):,}: {listed(classes.tolist(), most=12)}",
         "Sample rate": facts["rate"] and f"{facts['rate']:,} Hz",
-        "Windows": facts["window"] and f"{facts['window']:,} samples, every {facts['hop']:,}",
+        "Windows": facts["window"] and f"{facts['window']:,} long, every {facts['hop']:,}",
         "No-data value": facts["nodata"],
         "Symmetry": facts["symmetry"] or ("none" if facts["kind"] and kind_named(facts["kind"]).axes else None),
         **{choice_title(label): text for label, text in facts["choices"].items()},

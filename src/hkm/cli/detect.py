@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from hkm.io.data import Data
     from hkm.report.detector import Tested
 
+_LOOKED_AT = 100_000  # cells of a column that may be labels
 _STRETCHES = 10  # of a single recording, which are left out in turn since neighbouring windows are alike
 
 
@@ -93,13 +94,18 @@ def fit_detector(
 def _read_training(read: Reader, paths: Sequence[Path], normal: Sequence[str], by: str | None, kind: str) -> "Data":
     """The subfolders of a folder that is all good are not classes."""
     from hkm.cli.groups import read_grouped
+
+    how: dict[str, Any] = {"kind": kind, "classify": True, "labels": not _all_good(paths, normal)}
+    return read(paths, **how) if by is None else read_grouped(read, paths, by, needs_labels=False, **how)
+
+
+def _all_good(paths: Sequence[Path], normal: Sequence[str]) -> bool:
+    """Whether these are folders that their names, or `--normal all`, call good."""
     from hkm.data.names import name_key
     from hkm.data.normal import EVERY, NORMAL_WORDS
 
     called_good = not normal and all(name_key(path.absolute().name) in NORMAL_WORDS for path in paths)
-    all_good = all(map(Path.is_dir, paths)) and (called_good or list(normal) == [EVERY])
-    how: dict[str, Any] = {"kind": kind, "classify": True, "labels": not all_good}
-    return read(paths, **how) if by is None else read_grouped(read, paths, by, needs_labels=False, **how)
+    return all(map(Path.is_dir, paths)) and (called_good or list(normal) == [EVERY])
 
 
 def _good_and_bad(data: "Data", normal: Sequence[str]) -> tuple["Data", "Data | None"]:
@@ -112,6 +118,7 @@ def _good_and_bad(data: "Data", normal: Sequence[str]) -> tuple["Data", "Data | 
     if data.y is None:
         if set(normal) - {EVERY}:
             raise InputError("--normal names a label, but this data has none. Name their column with --target.")
+        _warn_of_labels(data.X)
         return data, None
     is_normal = _are_normal(data, normal or [EVERY] * (len(np.unique(data.y)) == 1), ())
     if is_normal.all():
@@ -122,6 +129,17 @@ def _good_and_bad(data: "Data", normal: Sequence[str]) -> tuple["Data", "Data | 
         f"{listed(np.unique(bad.y).tolist())} only judge the detector."
     )
     return good, bad
+
+
+def _warn_of_labels(X: Any) -> None:
+    from hkm.data.batches import is_frame
+    from hkm.data.names import name_key
+    from hkm.data.normal import NORMAL_WORDS
+
+    for name, cells in X.select_dtypes(exclude="number").items() if is_frame(X) else ():
+        words = {name_key(str(cell)) for cell in cells.dropna().head(_LOOKED_AT)}
+        if len(words) > 1 and not words.isdisjoint(NORMAL_WORDS):
+            say(f"Every row is taken as good, but {name!r} looks like labels. If so, give --target {name!r}.")
 
 
 def _part(data: "Data", rows: "np.ndarray") -> "Data":
@@ -136,7 +154,7 @@ def _groups(data: "Data") -> "np.ndarray | None":
 
     if data.groups is None or data.starts is None or len(np.unique(data.groups)) > 1:
         return data.groups
-    say(f"All windows come from one recording, so {_STRETCHES} stretches of it are left out in turn.")
+    say(f"All windows come from one file, so {_STRETCHES} stretches of it are left out in turn.")
     return np.arange(len(data.groups)) * _STRETCHES // len(data.groups)
 
 
@@ -161,7 +179,9 @@ def evaluate_detector(
     """The figures, the inputs, and what `predict` should say of each."""
     import numpy as np
 
-    data = read(paths, like=model, classify=True)
+    data = read(paths, like=model, classify=True, labels=not _all_good(paths, normal))
+    if _all_good(paths, normal):
+        data = replace(data, y=np.full(len(data.X), "good", object))
     need_labels(data, paths)
     is_normal = _are_normal(data, normal, model.normal_labels_)
     return _tested(model, data, is_normal).figures(model.offset_), data.X, np.where(is_normal, 1, -1)

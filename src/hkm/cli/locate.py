@@ -43,7 +43,9 @@ def locate(
     items = read(data, like=estimator, labels=False)
     labels = estimator.map_labels
     asked = None if label is None else output_named(label, labels)
-    titles, names = zip(*identities(items))
+    columns = dict(identities(items))
+    on_map = [title for title in ("map_x", "map_y") if columns.pop(title, None) is not None]  # the tile's centre
+    titles, names = zip(*columns.items())
     who, stems = list(zip(*names)), _stems(items)
     located = _located(estimator, items)
     first = next(located)  # a model that has no maps is refused before anything is written
@@ -57,10 +59,11 @@ def locate(
             if overlays:
                 _write_overlay(output / "overlays" / f"{stems[row]}.png", estimator, items, row, found, shown)
             for rank, spot in enumerate(found.spots(shown, spots), 1):
-                yield (*who[row], prediction, labels[shown], rank, f"{spot.value:.4g}", *_place(items, row, spot))
+                place = _place(items, row, spot) + (_on_map(items, row, spot) if on_map else [])
+                yield (*who[row], prediction, labels[shown], rank, f"{spot.value:.4g}", *place)
 
     axes = ["y", "x"] if len(first[0].edges) == 2 else ["sample", *["at_seconds"] * bool(items.reading.rate)]
-    write_csv(output / "spots.csv", [*titles, "prediction", "label", "rank", "value", *axes], rows())
+    write_csv(output / "spots.csv", [*titles, "prediction", "label", "rank", "value", *axes, *on_map], rows())
     written = {"Spots": output / "spots.csv", "Arrays": output / "arrays"}
     print_facts(written | ({"Overlays": output / "overlays"} if overlays else {}))
 
@@ -106,12 +109,18 @@ def _stems(items: "Data") -> list[str]:
     return stems
 
 
-def _place(items: "Data", row: int, spot: "Spot") -> list[float]:
+def _place(items: "Data", row: int, spot: "Spot") -> list[Any]:
     """In the whole file, of which the input may be a window."""
     import numpy as np
 
     place = [int(at) for at in (spot.centre if items.starts is None else np.add(items.starts[row], spot.centre))]
     return [*place, round(place[0] / items.reading.rate, 6)] if len(place) == 1 and items.reading.rate else [*place]
+
+
+def _on_map(items: "Data", row: int, spot: "Spot") -> list[Any]:
+    from hkm.cli.scenes import map_cells
+
+    return map_cells(items.X[row : row + 1].coordinates(spot.centre)[0])
 
 
 def _write_arrays(path: Path, found: "EvidenceMap", labels: Sequence[Any]) -> None:

@@ -36,7 +36,10 @@ def wanted_recall(given: Sequence[str] | None, classes: Sequence[Any] | None) ->
 def move_operating_point(model: Any, given: Sequence[str] | None) -> None:
     """For this run only; the model's file stays as it is."""
     if given:
-        model.set_recall(wanted_recall(given, model.classes_.tolist() if hasattr(model, "classes_") else None))
+        wanted = wanted_recall(given, model.classes_.tolist() if hasattr(model, "classes_") else None)
+        if getattr(model, "tagged", False):  # tags do not compete, so the others keep their thresholds
+            wanted = {tag: point.wanted for tag, point in model.operating_points_.items()} | (wanted or {})
+        model.set_recall(wanted)
         for label, point in model.operating_points_.items():
             say(f"Threshold for {label}: {point_text(vars(point))}.")
 

@@ -1,6 +1,7 @@
 """What `hkm predict` adds for the tiles of a scene: their places, and a picture of the predictions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from math import isnan
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,9 +23,12 @@ def tile_columns(data: "Data") -> Columns:
     assert data.starts is not None
     columns: Columns = list(zip(("top", "left"), data.starts.T.tolist()))
     if hasattr(data.X, "coordinates") and not np.isnan(places := data.X.coordinates()).all():
-        cells = ([None if np.isnan(at) else float(f"{at:.12g}") for at in along] for along in places.T)
-        columns += zip(("map_x", "map_y"), cells)
+        columns += zip(("map_x", "map_y"), map(map_cells, places.T))
     return columns
+
+
+def map_cells(coordinates: Iterable[float]) -> list[float | None]:
+    return [None if isnan(at) else float(f"{at:.12g}") for at in coordinates]
 
 
 class ScenePicture:

@@ -11,10 +11,13 @@ import pandas as pd
 MISSING_WORDS = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N", "?"})
 _GAP = re.compile(r"|n[./]?a\.?|[-+]?nan|nat|null|none|nil|missing|unknown|<na>|\\n|[-–—?.]+|#(n/a|[a-z/0]+[!?])", re.I)
 
+# Any other unit may go without saying, but these change what the number is.
+FACTORS = frozenset({"%", "k", "mn", "bn", "mio", "Mio", "million", "billion"})
+
 _CURRENCY = "[$€£¥₹]"
 _NUMBERS = {
     decimal: re.compile(
-        rf"(?P<sign>[-+(]?)(?:{_CURRENCY} ?)?(?P<minus>-?)"
+        rf"(?P<sign>[-+(]?)(?:(?P<currency>{_CURRENCY}) ?)?(?P<minus>-?)"
         rf"(?P<digits>(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
         rf"(?:e[-+]?\d+)?|inf(?:inity)?)"
         rf"(?P<unit> ?(?:%|{_CURRENCY})|(?: |(?<![.,])(?=°|[a-z]{{2}}))(?:°|[^\W\d])[^\s\d]{{0,7}})?(?P<tail>[-)]?)",
@@ -32,6 +35,7 @@ _PLAIN_DATE = re.compile(
     rf"(?:\d{{4}}([-/.])\d\d?\1\d\d?|\d\d?[- ]{_MONTH}[- ]\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}}){_TIME}", re.I
 )
 _ONLY_TIME = re.compile(_CLOCK, re.I)
+_DURATION = re.compile(r"-?\d+ days?,? \+?\d\d?:\d\d:\d\d(?:\.\d+)?")  # as pandas and Python write one
 _LAST_SHORT_YEAR = 68  # as in POSIX, 68 is 2068 and 69 is 1969
 
 
@@ -49,13 +53,17 @@ def is_number(cell: str) -> bool:
 
 
 def unit(cell: str) -> str:
-    """What follows the number in `cell`, such as "kg" or "%"."""
+    """What follows the number in `cell`, such as "kg" or "%"; or else the currency before it."""
     matches = (pattern.fullmatch(_ascii(cell)) for pattern in _NUMBERS.values())
-    return next(((match["unit"] or "").strip() for match in matches if match), "")
+    return next(((match["unit"] or match["currency"] or "").strip() for match in matches if match), "")
 
 
 def is_date(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in (_PLAIN_DATE, _YEAR_LAST, _ONLY_TIME))
+
+
+def is_duration(cell: str) -> bool:
+    return _DURATION.fullmatch(cell) is not None
 
 
 def plain_numbers(cells: Sequence[str]) -> np.ndarray | None:

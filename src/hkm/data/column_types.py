@@ -76,9 +76,10 @@ class Column:
         if not count:
             words = any(self.spellings) if keep_na else any(map(spelled.could_be_label, self.spellings))
             return "text" if words else "empty"
-        if typed["duration"] and typed["duration"] + typed["time"] > _MOSTLY * count:
-            return "duration"
         sample = self.known[:: len(self.known) // _SAMPLE + 1]
+        durations = typed["duration"] + len(self.known) * sum(map(spelled.is_duration, sample)) / max(len(sample), 1)
+        if durations and durations + typed["time"] > _MOSTLY * count:
+            return "duration"
         written_dates = len(self.known) * sum(map(spelled.is_date, sample)) / max(len(sample), 1)
         if written_dates + typed["date"] + typed["time"] > _MOSTLY * count:
             return "date"
@@ -92,7 +93,8 @@ class Column:
 
     @property
     def has_durations(self) -> bool:
-        return any(kind == "duration" for kind, _ in self._typed.values())
+        typed = any(kind == "duration" for kind, _ in self._typed.values())
+        return typed or any(map(spelled.is_duration, self.known[:_SAMPLE]))
 
     @cached_property
     def decimal_marks(self) -> set[str]:
@@ -136,6 +138,8 @@ class Column:
 
     def unit(self, earlier: str | None) -> str:
         """The numbers' unit. It may be left unsaid, but not differ from the `earlier` one; 5% may be 5 or 0.05."""
+        if self.has_durations:
+            return ""
         if spelled.plain_numbers(self.known) is not None:
             units = dict.fromkeys(islice(filter(float, self.known), 1), "")
         else:
@@ -144,7 +148,7 @@ class Column:
         units |= dict.fromkeys(islice(typed, 1), "")
         usual = max(units.values(), default="") if earlier is None else earlier
         for cell, own in units.items():
-            if own != usual and ((own and usual) or "%" in (own, usual)):
+            if own != usual and ((own and usual) or spelled.FACTORS & {own, usual}):
                 raise InputError(
                     f"{self.locate(cell)}, but {'its other' if earlier is None else 'the earlier'} values have "
                     f"{f'the unit {usual!r}' if usual else 'no unit'}. Write them all alike."

@@ -5,12 +5,14 @@ A frame has no options with which to settle a doubt, so where a file would be re
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from hkm.data.cells import unit
 from hkm.data.column_types import EXACT_INTEGERS, FEW_STRAYS, STRAY_SHARE, Column, as_label, distinct_cells, vectors
 from hkm.data.columns import Columns
 from hkm.data.conventions import day_comes_first, decimal_mark, is_plain, shown_marks, unsettled_mark
@@ -26,13 +28,15 @@ _NATIVE_KINDS = dict.fromkeys("biufm", "number") | {"M": "date"}
 class Spelling:
     """How the text of a column was read in training, and so is read later. None means that no cell showed it.
 
-    `strays` are the words that stood among its values and count as gaps. Only a column that had some may get others.
+    `strays` are the words that stood among its values and count as gaps. A column that came `as_text` may later
+    hold any text, as one of labels may, so a cell that does not fit gets a warning and counts as a gap.
     """
 
     decimal: str | None = None
     day_first: bool | None = None
     unit: str = ""
     strays: tuple[str, ...] = ()
+    as_text: bool = False
 
 
 def column_types(table: Columns) -> list[tuple[str, Spelling]]:
@@ -61,11 +65,17 @@ def numbers(cells: pd.Series, name: str, spelling: Spelling) -> np.ndarray:
         return cells.to_numpy() / _DAY
     column, decimal = Column(name, cells), spelling.decimal
     if decimal is None and not is_plain(column) and len(column.decimal_marks) == 2:
-        raise unsettled_mark(column)
+        _object(str(unsettled_mark(column)), spelling)
+        values = _numbers(column, None)
+        return np.where([not re.search("[.,]", column.cell(row)) for row in range(len(values))], values, np.nan)
     values = _numbers(column, decimal)
     _check_read(column, values, "numbers", spelling)
     if column.known and not column.holds_booleans:
-        column.unit(spelling.unit)
+        try:
+            column.unit(spelling.unit)
+        except InputError as other:
+            _object(str(other), spelling)
+            values[np.array([unit(cell) != spelling.unit for cell in column.spellings])[column.codes]] = np.nan
     return values
 
 
@@ -125,7 +135,7 @@ def _spelling(column: Column, kind: str, shown: set[str], dated: list[Column]) -
     else:
         spelling = Spelling(decimal=decimal_mark(column, shown, separator=","), unit=column.unit(None))
         values = _numbers(column, spelling.decimal)
-    strays = column.unread(values)
+    spelling, strays = replace(spelling, as_text=bool(column.known)), column.unread(values)
     if not len(strays):
         return spelling
     finding = f"{column.locate(column.cell(strays[0]))}, where a {kind} is expected."
@@ -154,7 +164,11 @@ def _numbers(column: Column, decimal: str | None) -> np.ndarray:
 def _check_read(column: Column, values: np.ndarray, kind: str, spelling: Spelling) -> None:
     new = [row for row in column.unread(values) if column.cell(row) not in spelling.strays]
     if new:
-        message = f"The column {column.name!r} should hold {kind}, but row {new[0]} has {column.cell(new[0])!r:.60}."
-        if not spelling.strays:
-            raise InputError(message)
-        warnings.warn(f"{message} Such cells count as missing.", stacklevel=3)
+        cell = column.cell(new[0])
+        _object(f"The column {column.name!r} should hold {kind}, but row {new[0]} has {cell!r:.60}.", spelling)
+
+
+def _object(message: str, spelling: Spelling) -> None:
+    if not (spelling.as_text or spelling.strays):
+        raise InputError(message)
+    warnings.warn(f"{message} Such cells count as missing.", stacklevel=4)

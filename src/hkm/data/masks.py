@@ -1,5 +1,6 @@
 """Outlines of what matters in some examples: `fit(..., masks=)`."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,8 @@ from PIL import Image
 
 from hkm.data.pictures import Picture
 from hkm.runtime.errors import InputError
+
+_NEARLY_ALL = 0.9  # of an input; a thing that large needs no outline
 
 
 @dataclass(frozen=True)
@@ -32,9 +35,14 @@ class Masks:
         if len(given) != len(sides):
             raise InputError(f"There are {len(given):,} masks for {len(sides):,} inputs. Write None for a missing one.")
         masks = cls(getattr(given, "iloc", given), sides, np.zeros(0, bool))
-        outlined = np.array([mask is not None and mask.any() for mask in map(masks.get, range(len(sides)))])
-        if not outlined.any():
+        shares = np.array([0 if mask is None else mask.mean() for mask in map(masks.get, range(len(sides)))])
+        if not (outlined := shares > 0).any():
             raise InputError("The masks outline nothing: each is None or 0 all over. Leave them out.")
+        if (usual := np.median(shares[outlined])) > _NEARLY_ALL:
+            warnings.warn(
+                f"The usual mask covers {usual:.1%} of its input. If the masks are inverted, write 0 (black) outside.",
+                stacklevel=2,
+            )
         return replace(masks, outlined=outlined)
 
     def get(self, row: int) -> np.ndarray | None:
@@ -48,7 +56,17 @@ class Masks:
                 f"Mask {row} must be an array of numbers or truth values of its input's size, {sides}; got "
                 f"{mask.dtype} of shape {mask.shape}."
             )
-        if mask.dtype.kind == "f" and np.isnan(mask).any():
-            raise InputError(f"Mask {row} holds NaN. Write 0 outside the outline, and None for an input that has none.")
-        mask = np.asarray(mask.reshape(*sides, -1).any(axis=-1))
+        mask = inside(mask.reshape(*sides, -1), f"Mask {row}")
         return mask if self.extents is None else mask[tuple(slice(*ends) for ends in self.extents[row])]
+
+
+def inside(values: np.ndarray, name: str) -> np.ndarray:
+    """Where any band of `values` (..., bands) is not 0. A last band that is opaque all over is only an alpha."""
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise InputError(f"{name} holds NaN. Write 0 outside the outline.")
+    if values.shape[-1] in (2, 4) and values[..., -1].min() == values.max() > 0:
+        values = values[..., :-1]
+    found = (values != 0).max(axis=-1)
+    if found.all() and (values != values.reshape(-1, values.shape[-1])[0]).any():
+        raise InputError(f"{name} has nothing black or 0, so its outside is unknown. Write 0 outside the outline.")
+    return found

@@ -10,7 +10,7 @@ from scipy import ndimage
 from hkm.auto.detection.images import ImageDetector
 from hkm.auto.detection.memory import TINY, Memory
 from hkm.auto.detection.model import Scale
-from hkm.auto.detection.series import SeriesDetector
+from hkm.auto.detection.series import SeriesDetector, spare_samples
 from hkm.auto.detection.tables import TableDetector, labelled
 from hkm.exporting.images import ImagePort, image_inputs
 from hkm.exporting.layers import follow
@@ -29,7 +29,7 @@ _TRUNCATE = 4  # deviations at which SciPy cuts a Gaussian
 @reading.register
 def _(model: ImageDetector) -> Reading:
     def each(pixels: Any) -> Sequence[Any]:
-        maps = _transformed(model.network, model.group, image_inputs(model.intake, pixels))
+        maps = [features(model.network, each) for each in _moved(model.group, image_inputs(model.intake, pixels))]
         maps = [each if each.lengths else Maps.fixed(each.values[:, None, None], (1, 1, *each.shape)) for each in maps]
         return _score_and_map([[_oddness(model.scales[0], each) for each in maps]])
 
@@ -41,7 +41,7 @@ def _(model: SeriesDetector) -> Reading:
     def each(samples: Any) -> Sequence[Any]:
         item, oddness = series_inputs(model.intake, samples), []
         for network, scale in zip(model.networks, model.scales):
-            oddness.append([_oddness(scale, _along_time(each)) for each in _transformed(network, model.group, item)])
+            oddness.append([_oddness(scale, _from_both_ends(network, each)) for each in _moved(model.group, item)])
         score, found = _score_and_map(oddness)
         return score, *ragged(found, samples)
 
@@ -60,12 +60,24 @@ def _(model: TableDetector) -> Reading:
     return Reading(TablePort(model.encoding), each, lambda scores: (scores, None))
 
 
-def _transformed(network: Network, group: str | Group | None, item: Maps) -> list[Maps]:
-    """The features of each transform of an item, the item's own first."""
+def _moved(group: str | Group | None, item: Maps) -> list[Maps]:
+    """Each transform of an item, its own first."""
     if group is None:
-        return [features(network, item)]
+        return [item]
     moved, order = orbit(as_group(group), item), as_group(group).order(item.shape)
-    return [features(network, item.holding(moved[element : element + 1])) for element in range(order)]
+    return [item.holding(moved[element : element + 1]) for element in range(order)]
+
+
+def _from_both_ends(network: Network, item: Maps) -> Maps:
+    """A series detector's map."""
+    (length,), usual = item.lengths, (item.shape[0], item.shape[1])
+    spare = spare_samples(network, usual, length)
+    early, late = (
+        _along_time(features(network, Maps(item.values[:, span], usual, (length - spare,))))
+        for span in (slice(0, length - spare), slice(spare, length))
+    )
+    half = early.lengths[0] // 2
+    return early.holding(np.concatenate([early.values[:, :half], late.values[:, half:]], axis=1))
 
 
 def _along_time(maps: Maps) -> Maps:

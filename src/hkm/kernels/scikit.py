@@ -1,8 +1,11 @@
 """An hkm kernel as one of scikit-learn's Gaussian processes."""
 
+from functools import cached_property
+
 import joblib
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import clone
 from sklearn.gaussian_process import kernels
 
 from hkm.kernels.base import Kernel, check_kernel
@@ -56,9 +59,20 @@ class ScikitKernel(kernels.Kernel):
             return kernel(X, Y).astype(np.float64)
         # Only a search asks for gradients, and it asks about the same inputs at every step.
         question = joblib.hash((kernel, X, Y))
-        if (latest := getattr(self, "_latest", None)) is None or latest[0] != question:
-            self._latest = latest = question, kernel(X, Y)
-        return latest[1].astype(np.float64), np.empty((*latest[1].shape, 0))
+        if (matrix := self._latest.get(question)) is None:
+            self._latest.clear()
+            matrix = self._latest[question] = kernel(X, Y)
+        return matrix.astype(np.float64), np.empty((*matrix.shape, 0))
+
+    @cached_property
+    def _latest(self) -> dict[str, np.ndarray]:
+        return {}
+
+    def __sklearn_clone__(self) -> "ScikitKernel":
+        """A search may take a clone at each step, so clones share the latest matrix."""
+        twin = type(self)(clone(self.kernel, safe=False))
+        twin._latest = self._latest
+        return twin
 
     def diag(self, X: ArrayLike) -> np.ndarray:
         """k(x_i, x_i), in float64."""

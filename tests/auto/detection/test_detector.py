@@ -239,3 +239,28 @@ def test_warnings_and_the_way_from_a_single_class():
         detector().fit(X)
     with pytest.raises(hkm.InputError, match="HKMDetector"):
         hkm.HKMClassifier().fit(X, ["good"] * 80)
+
+
+@pytest.mark.parametrize("length", [511, 513, 560])
+def test_a_good_series_of_another_length_is_no_anomaly(length):
+    model, new = detector(kind="series").fit(beats(40, length=512)), beats(40, 1, length)
+    assert np.mean(model.predict(new) < 0) <= 0.2
+    for at in (1, length // 2, length - 2):
+        assert model.predict(new[:1] + 2 * (np.arange(length) == at)) == -1
+
+
+def test_repeated_rows_later_dates_and_first_gaps():
+    old, new = np.random.default_rng(0).normal(size=(2, 100, 4))
+    assert np.mean(detector().fit(old.repeat(3, axis=0)).predict(new) < 0) < 0.15
+    hours = pd.date_range("2024-01-01", periods=200, freq="h")
+    model = detector().fit(pd.DataFrame({"time": hours[:100], "v": old[:, 0]}))
+    assert np.mean(model.predict(pd.DataFrame({"time": hours[100:], "v": new[:, 0]})) < 0) < 0.15
+    assert model.predict(pd.DataFrame({"time": hours[:1], "v": [np.nan]})) == -1
+
+
+def test_several_bad_examples_among_the_good_are_pointed_out():
+    X = plates(30)
+    for number in range(3):
+        X[number, 15 + 20 * number, 30 + 15 * number : 50 + 15 * number] -= 60
+    with pytest.warns(UserWarning, match="Far unlike all the other good examples"):
+        detector().fit(X)

@@ -190,3 +190,13 @@ def test_refusals(options, masks, message):
 def test_a_small_resolution_is_the_global_readings():
     X, y, _ = parts(8, 6, (40, 160))
     assert hkm.HKMClassifier(effort="low", resolution=20).fit(X, y).choices_["resolution"] == "10x40"
+
+
+def test_a_local_reading_beside_a_filter_bank_is_explained():
+    rng = np.random.default_rng(0)
+    X = np.sin(0.3 * np.arange(1000) + rng.uniform(0, 6, (30, 1))) + rng.normal(0, 0.1, (30, 1000))
+    masks = np.zeros(X.shape, bool)
+    masks[np.arange(0, 30, 2), rng.integers(50, 950, 15)] = True
+    model = hkm.HKMClassifier(kind="series", effort="low").fit(X + 3 * masks, masks.any(axis=1), masks=masks)
+    (told,) = model.explain((X + 3 * masks)[:1])
+    assert told.evidence.ndim == 2 and told.evidence.sum() == pytest.approx(told.score - told.blank, rel=1e-3)

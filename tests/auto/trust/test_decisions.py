@@ -6,10 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from oracles.toys import bursts
+from oracles.toys import bursts, logistic_regression
 from scipy import special
 from sklearn import metrics
-from sklearn.linear_model import LogisticRegression
 
 import hkm
 from hkm.machines.tags import Tags
@@ -154,7 +153,7 @@ def test_platts_scaling_is_a_logistic_regression():
     present = rng.random((4000, 2)) < special.expit(scores * [3, 0.5] + [-2, 1])
     found = Tags(present * 1.0).calibrate(scores)
     for tag in range(2):
-        peer = LogisticRegression(C=1e9).fit(scores[:, [tag]], present[:, tag])
+        peer = logistic_regression(1e9).fit(scores[:, [tag]], present[:, tag])
         assert [1 / found.temperature[tag], found.offsets[tag]] == pytest.approx(
             [*peer.coef_[0], *peer.intercept_], 0.02
         )

@@ -90,3 +90,26 @@ def test_extreme_targets_work_or_are_refused(estimator):
         np.testing.assert_allclose(estimator().fit(X, X[:, 0] * unit).predict(X) / unit, X[:, 0], atol=0.05)
         with pytest.raises(hkm.InputError, match="another unit"):
             estimator().fit(X, X[:, 0] * unit**2)
+
+
+def test_repeats_and_thin_tails_make_no_cap():
+    counts = np.repeat(np.arange(5.0), [74, 73, 36, 12, 5])
+    ratings = np.repeat(np.arange(1.0, 6), [10, 20, 60, 70, 40])
+    repeated = np.random.default_rng(0).normal(size=40).repeat(5)
+    np.testing.assert_array_equal(kept_bounds(np.column_stack([counts, ratings, repeated]))[1], [np.inf, 5, np.inf])
+
+
+def test_a_class_that_first_occurs_at_the_end_spoils_no_probability():
+    y = np.r_[np.arange(190) % 2, np.full(10, 2)]
+    X = 5 * np.eye(3)[y] + np.random.default_rng(0).normal(size=(200, 3))
+    with pytest.warns(UserWarning, match="10 of the latest examples are of a class"):
+        model = hkm.HKMClassifier(effort="low").fit(X, y, order=np.arange(200))
+    assert model.predict_proba(5 * np.eye(3)).diagonal().min() > 0.8
+
+
+def test_copies_of_one_moment_count_once():
+    rng = np.random.default_rng(0)
+    X, new = rng.normal(size=(2, 150, 4))
+    y, thrice = X[:, 0] + rng.logistic(size=150) > 0, np.arange(150).repeat(3)
+    once, copied = (hkm.HKMClassifier(effort="low").fit(X[at], y[at], order=at) for at in (np.arange(150), thrice))
+    np.testing.assert_allclose(copied.predict_proba(new), once.predict_proba(new), atol=0.1)

@@ -146,3 +146,15 @@ def test_a_model_of_windows_cuts_later_images_alike(tmp_path):
     run("fit", tmp_path / "train", "--window", 16, "--symmetry", "none", *LOW, "-o", tmp_path / "model.hkm")
     table = rows(run("predict", tmp_path / "model.hkm", folder / "5.png"))
     assert [(row["left"], row["prediction"]) for row in table] == [("0", "1"), ("16", "1")] * 2
+
+
+def test_a_spot_has_its_own_place_on_the_map(tmp_path):
+    rng, model = np.random.default_rng(0), tmp_path / "m.hkm"
+    hkm.save(hkm.HKMDetector(effort="low").fit(rng.integers(90, 110, (20, 64, 64), np.uint8)), model)
+    pixels = rng.integers(90, 110, (64, 128), np.uint8)
+    pixels[10:14, 74:78] = 0
+    tags = [(33550, "d", 3, (10, 10, 0)), (33922, "d", 6, (0, 0, 0, 5000, 9000, 0))]
+    tifffile.imwrite(tmp_path / "s.tif", pixels, extratags=tags)
+    run("locate", model, tmp_path / "s.tif", "--window", "64", "--spots", "1", "-o", tmp_path / "found")
+    *_, x, y = (tmp_path / "found" / "spots.csv").read_text().splitlines()[-1].split(",")
+    assert (float(x), float(y)) == pytest.approx((5760, 8880), abs=50)

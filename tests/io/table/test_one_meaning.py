@@ -60,3 +60,17 @@ def test_every_format_gives_the_same_model(tmp_path, seed):
         np.testing.assert_array_equal(other.transform(data.X), model.transform(X), err_msg=path.name)
         np.testing.assert_array_equal(other.predict(data.X), model.predict(X), err_msg=path.name)
         np.testing.assert_array_equal(model.predict(data.X), model.predict(X), err_msg=path.name)
+
+
+def test_durations_as_pandas_writes_them(tmp_path):
+    waits = pd.to_timedelta(np.arange(20) * 7.5, unit="h")
+    pd.DataFrame({"wait": waits, "y": np.arange(20.0)}).to_csv(tmp_path / "waits.csv", index=False)
+    np.testing.assert_array_equal(hkm.read(tmp_path / "waits.csv", "y").X["wait"], waits)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("${}.5", "€7.5"), ("{}.5", "1.2bn")])
+def test_another_currency_or_a_factor_is_not_dropped(tmp_path, usual, odd):
+    cells = [*map(usual.format, range(20)), odd]
+    pd.DataFrame({"sum": cells, "y": np.arange(21.0)}).to_csv(tmp_path / "sums.csv", index=False)
+    with pytest.raises(hkm.InputError, match="Write them all alike"):
+        hkm.read(tmp_path / "sums.csv", "y")

@@ -29,7 +29,8 @@ from hkm.runtime.sampling import RandomState
 
 _FULL_EVIDENCE = 3.0  # spreads above the threshold, where hardly any good example reaches
 _MOST_FALSE_ALARMS = 0.5
-_ODD_EXAMPLE = 10.0  # spreads above the threshold, at which a good example is more likely a stray
+_ODD_EXAMPLE = 10.0  # deviations below the median, at which a good example is more likely a stray
+_QUARTILE, _LEAST_DEVIATION = 0.674, 0.1  # of a normal distribution; and where many scores tie
 
 
 @stored
@@ -295,7 +296,7 @@ class HKMDetector(Locating, OutlierMixin, BaseEstimator):
     def cautions(self) -> list[str]:
         """What a user should know before relying on the threshold."""
         cautions = [self._too_few()]
-        if len(strays := np.flatnonzero(self.validation_scores_ < self.offset_ - _ODD_EXAMPLE)):
+        if len(strays := _strays(self.validation_scores_)):
             row = self.validation_rows_[self.validation_scores_.argmin()]
             name = f"example {row}" if self.example_names_ is None else self.example_names_[row]
             cautions.append(
@@ -354,6 +355,12 @@ def checked_false_alarms(share: object, name: str = "false_alarms") -> float:
     if not 0 < (checked := check_number(name, share)) <= _MOST_FALSE_ALARMS:
         raise InputError(f"{name} is a share above 0 and at most {_MOST_FALSE_ALARMS}, such as 0.05; got {share!r}.")
     return checked
+
+
+def _strays(scores: np.ndarray) -> np.ndarray:
+    """Several of them would move the threshold, so they are measured by the better three quarters."""
+    low, middle = np.quantile(scores, (0.25, 0.5))
+    return np.flatnonzero(scores < middle - _ODD_EXAMPLE * max((middle - low) / _QUARTILE, _LEAST_DEVIATION))
 
 
 def _check_ignored(y: Any, count: int) -> None:

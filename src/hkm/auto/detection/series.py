@@ -46,6 +46,7 @@ _EFFORTS = {
 }
 
 _INTAKE_SERIES = 256  # from which levels and scales are measured, and a given network's templates drawn
+_VERY_LONG = 2**30  # samples, a multiple of any cell
 _KEPT_PLANS = 64  # for series of other lengths
 
 # Fine cells are so many in a usual series, but of 2 to 16 samples, since a click drowns in a longer one; and in a very
@@ -92,12 +93,19 @@ class SeriesDetector(DetectorModel):
         return self.intake.checked(Series(X))
 
     def maps(self, items: np.ndarray) -> list[np.ndarray]:
-        found = []
-        for network in self.networks:
-            compute = _plan(network, items.shape[1:], self.intake.length)
-            maps = compute(items if compute.input_shape == items.shape[1:] else resampled(items, self.intake.length))
-            found.append(maps.reshape(len(items), maps.shape[1] if maps.ndim > 2 else 1, -1))
-        return found
+        return [self._map(network, items) for network in self.networks]
+
+    def _map(self, network: Network, items: np.ndarray) -> np.ndarray:
+        """The first half of the cells lies as from the start of a usual series, and the second as from its end."""
+        if not (spare := int(spare_samples(network, self.intake.shape, items.shape[1]))):
+            return self._cells(network, items)
+        early, late = self._cells(network, items[:, :-spare]), self._cells(network, items[:, spare:])
+        return np.hstack([early[:, : early.shape[1] // 2], late[:, early.shape[1] // 2 :]])
+
+    def _cells(self, network: Network, items: np.ndarray) -> np.ndarray:
+        compute, items = _plan(network, items.shape[1:], self.intake.length), np.ascontiguousarray(items)
+        maps = compute(items if compute.input_shape == items.shape[1:] else resampled(items, self.intake.length))
+        return maps.reshape(len(items), maps.shape[1] if maps.ndim > 2 else 1, -1)
 
     def extents(self, X: Any) -> list[Extent]:
         return series_extents(X)
@@ -105,6 +113,25 @@ class SeriesDetector(DetectorModel):
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:
         inputs = Inputs(Series(X), self.intake)
         return [Trace(np.asarray(inputs[row : row + 1][0])) for row in rows]
+
+
+def spare_samples(network: Network, usual: tuple[int, int], length: Any) -> Any:
+    """By how much a `length` passes the usual one and a whole number of the network's cells.
+
+    With those samples, the cells at the ends would hold more or fewer than any in the memory, and so look odd.
+    """
+    step = _cell_step(network, usual[1])
+    return (length - usual[0]) % step * np.minimum(length // (3 * step), 1)  # a series of a cell or two has no halves
+
+
+@lru_cache(_KEPT_PLANS)
+def _cell_step(network: Network, channels: int) -> int:
+    """The samples from one cell to the next; 1 if the cells are no more in a longer series."""
+    try:
+        fewer, more = (network.output_shape((count * _VERY_LONG, channels)) for count in (1, 2))
+    except InputError:
+        return 1
+    return max(round(_VERY_LONG / (more[0] - fewer[0])), 1) if len(more) > 1 and more[0] > fewer[0] else 1
 
 
 @lru_cache(_KEPT_PLANS)

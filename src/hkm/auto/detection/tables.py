@@ -14,6 +14,7 @@ from hkm.auto.recipe import Settings
 from hkm.auto.table.encoding import LabelColumn, NumberColumn, TableEncoding, fit_encoding
 from hkm.auto.table.model import shown_value
 from hkm.data.columns import Columns, as_columns
+from hkm.data.copies import copied_examples, first_equal
 from hkm.data.frame_types import Spelling, column_types, labels, numbers
 from hkm.data.names import listed
 from hkm.runtime.codec import stored
@@ -86,10 +87,10 @@ def detect_table(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitte
     if settings.network is not None:
         raise InputError("A table's detector has no network. For one, pass it the output of NetworkFeatures.")
     table = as_columns(read_whole(X))
-    encoding = _with_constants(fit_encoding(table), table)
+    encoding = _for_detection(_with_constants(fit_encoding(table), table))
     dropped = listed([f"{table.name(position)} ({reason})" for position, reason in encoding.dropped.items()])
     if not encoding.columns:
-        raise InputError(f"No column can show an anomaly: {dropped}. Give columns of numbers, dates or categories.")
+        raise InputError(f"No column can show an anomaly: {dropped}. Give columns of numbers or categories.")
     width = len(encoding.sources)
     check_room(f"A table of {len(table):,} rows and {width:,} encoded columns", 4 * len(table) * width, "use fewer")
     encoded = encoding.encode(table)
@@ -103,12 +104,28 @@ def detect_table(X: Any, groups: np.ndarray | None, settings: Settings) -> Fitte
     choices |= {"left out": dropped} if encoding.dropped else {}
     model, most = TableDetector(encoding, np.array(surprises, np.float32), (), choices), _ROWS[settings.effort]
     design = ScaleDesign(MemoryDesign(most, most, neighbours=_NEIGHBOURS))
-    # Equal rows are not copies: they will come again in new data.
-    return fit_scales(model, encoded, groups, [design], settings, most=most, join_copies=False)
+    # Where few distinct rows recur they are no copies: they will come again in new data.
+    originals = copied_examples(first_equal(encoded), np.zeros((len(encoded), 1)))
+    has_copies = bool((originals < np.arange(len(encoded))).any())
+    return fit_scales(model, encoded, groups, [design], settings, most=most, join_copies=has_copies)
 
 
 def labelled(encoding: TableEncoding) -> list[int]:
     return [place for place, column in enumerate(encoding.columns) if isinstance(column, LabelColumn)]
+
+
+def _for_detection(encoding: TableEncoding) -> TableEncoding:
+    """Every later date is new, so dates are left out. A gap among numbers that never had one is a surprise."""
+    columns: list[NumberColumn | LabelColumn] = []
+    dropped = dict(encoding.dropped)
+    for column in encoding.columns:
+        if isinstance(column, LabelColumn):
+            columns.append(column)
+        elif column.date:
+            dropped[column.position] = "date"
+        else:
+            columns.append(column if column.gaps else replace(column, gaps=True, mark=_SURPRISE))
+    return replace(encoding, columns=tuple(columns), dropped=dropped)
 
 
 def _with_constants(encoding: TableEncoding, table: Columns) -> TableEncoding:

@@ -189,6 +189,9 @@ class LocalModel(Model):
 
 def _credits(reading: LocalReading, pixels: np.ndarray, grid: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Shapley credits (*grid, outputs) of an even grid's parts, and a blank's scores. A hidden part is the blank's."""
+    if len(grid) == pixels.ndim:  # a spectrogram's; a window in time holds all its frequencies
+        credits, blank = _credits(reading, pixels, grid[1:])
+        return np.broadcast_to(credits / grid[0], (grid[0], *credits.shape)), blank
     edges = reading.maps.edges(pixels.shape[:-1], [(0, count) for count in grid])
     parts = np.ravel_multi_index(np.ix_(*(((each[:-1] + each[1:]) / 2).astype(int) for each in edges)), grid).ravel()
     count = int(np.prod(grid))

@@ -91,7 +91,7 @@ class LocalSearch:
                 if self.images
                 else layout.shape[0] >= _LONG_LENGTH
             )
-            if not (finer or self.for_maps) or rows < min(int(count), _LEAST_TRIAL_ROWS):
+            if not (finer or (self.images and self.for_maps)) or rows < min(int(count), _LEAST_TRIAL_ROWS):
                 return {}
         return self._drawn(layout, group, self._passed(layout, names, int(rows)))
 
@@ -104,9 +104,9 @@ class LocalSearch:
 
     @property
     def for_maps(self) -> bool:
-        """Whether images of two classes are already told apart, so that only a map is to be gained."""
+        """Whether two classes are already told apart, so that only a map is to be gained."""
         two = isinstance(self.task, Classification) and self.task.targets.shape[1] == 2
-        return self.images and two and self._share_left < _SOLVED
+        return two and self._share_left < _SOLVED
 
     def _layout(self, work: float, group: str | None) -> Layout:
         if not self.images:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import fft
 
 from hkm.auto.image.intake import resize
-from hkm.auto.maps import EvidenceMap, Extent
+from hkm.auto.maps import Extent
 from hkm.auto.previews import Preview, Trace
 from hkm.auto.series.bank_blocks import first_bank
 from hkm.auto.series.intake import Batch, Inputs, SeriesIntake
@@ -69,13 +69,6 @@ class SeriesViews(SketchedModel):
             return super().evidence(X)
         inputs = self.inputs(X)
         return lambda row: spectral_credits(self.item_scores, bank, np.asarray(inputs[row : row + 1][0]))
-
-    def locate(self, X: Any) -> list[EvidenceMap]:
-        """Along time alone, so a spectrogram's evidence is summed over its frequencies."""
-        if first_bank(self.network) is None:
-            return super().locate(X)
-        credits_of = self.evidence(X)
-        return [EvidenceMap.over(credits_of(row)[0].sum(axis=0), extent) for row, extent in enumerate(self.extents(X))]
 
 
 def series_extents(X: Any) -> list[Extent]:

@@ -13,16 +13,19 @@ from hkm.machines.task import Task
 from hkm.runtime.on_disk import read_whole
 
 
-def merge_copies(X: Any, task: Task) -> Task:
+def merge_copies(X: Any, task: Task, times: np.ndarray | None) -> Task:
     """`task` with each copy's weight moved to its original. The mean weight stays, since copies add no evidence.
 
-    Where there are groups, those that share a row are joined instead.
+    Where there are groups, those that share a row are joined instead. A repeat at another of the `times` is no copy.
     """
     table, rows = as_columns(read_whole(X)), np.flatnonzero(task.row_weights)
     if len(table) != len(task) or len(rows) < 2:  # the recipe says what is wrong
         return task
     originals = np.arange(len(task))
-    originals[rows] = rows[copied_examples(_equal_inputs(table.take(rows)), task.targets[rows])]
+    equal = _equal_inputs(table.take(rows))
+    if times is not None:
+        equal = first_equal(np.column_stack([equal, times[rows]]))
+    originals[rows] = rows[copied_examples(equal, task.targets[rows])]
     if task.groups is not None or np.array_equal(originals, np.arange(len(task))):
         return with_copies_grouped(task, originals)
     weights = np.bincount(originals, task.row_weights, len(task))

@@ -8,6 +8,8 @@ _EVEN_EXAMPLES = 50  # the errors' own skew counts as much as an even split does
 _LEAST_SIDE = 0.1  # of the width, so that an interval holds its prediction with room on both sides
 _LEAST_TARGETS = 20  # fewer may all be positive by chance
 _PILE_COUNT, _PILE_SHARE = 5, 0.01  # targets at the very end of their range, which then is a floor or a cap
+_FEW_VALUES = 12  # as on a scale of ratings, whose end is at least half as common as its neighbour, unlike a tail
+_NEIGHBOURS, _PILE_HEIGHT = 5, 3  # of more values, the end must be so many times as common as those beside it
 _SCALE_ENDS, _NEAR_END = (1.0, 100.0), 0.98  # shares and percentages that come this near their end keep to it
 
 
@@ -33,8 +35,15 @@ def _cap(values: np.ndarray) -> float:
     least, most = values.min(), values.max()
     if len(values) < _LEAST_TARGETS or least == most:
         return np.inf
-    if np.count_nonzero(values == most) >= max(_PILE_COUNT, _PILE_SHARE * len(values)):
+    if _piles_at_the_top(values):
         return float(most)
     if most <= 0:
         return 0.0
     return next((end for end in _SCALE_ENDS if least >= 0 and _NEAR_END * end <= most <= end), np.inf)
+
+
+def _piles_at_the_top(values: np.ndarray) -> bool:
+    """Repeated examples make every value recur, so the highest is compared with its neighbours."""
+    *others, top = np.unique(values, return_counts=True)[1].tolist()
+    bar = others[-1] / 2 if len(others) < _FEW_VALUES else _PILE_HEIGHT * np.median(others[-_NEIGHBOURS:])
+    return bool(top >= max(_PILE_COUNT, _PILE_SHARE * len(values), bar))

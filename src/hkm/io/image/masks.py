@@ -11,6 +11,7 @@ import numpy as np
 
 from hkm.data.bands import upright
 from hkm.data.channels import ChannelAxis
+from hkm.data.masks import inside
 from hkm.data.names import name_key
 from hkm.io.data import Data, counted, listed_paths
 from hkm.io.folders import IMAGE_SUFFIXES, files_beneath, suffix
@@ -39,10 +40,9 @@ class MaskFiles:
         pixels = upright(file.stored(), file.header.orientation)
         if file.header.alpha:
             pixels = pixels[..., -1:] if np.ptp(pixels[..., -1]) else pixels[..., :-1]
-        if pixels.dtype.kind == "f" and np.isnan(pixels).any():
-            raise InputError(f"The mask {file.path} holds NaN. Write 0 outside the outline.")
-        # Compression leaves faint values around every edge.
-        return pixels.max(axis=2) > pixels.max() / 2 if suffix(file.path) in _LOSSY else (pixels != 0).max(axis=2)
+        if suffix(file.path) in _LOSSY:  # compression leaves faint values around every edge
+            return pixels.max(axis=2) > pixels.max() / 2
+        return inside(pixels, f"The mask {file.path}")
 
 
 def read_masks(folder: Path, data: Data) -> tuple[MaskFiles, str]:
@@ -56,8 +56,8 @@ def read_masks(folder: Path, data: Data) -> tuple[MaskFiles, str]:
     if not folder.is_dir():
         raise InputError(f"--masks takes a folder of masks, but {folder} is none.")
     images = [Path(os.path.abspath(name)) for name in data.X.names]
-    if inside := next((image for image in images if image.is_relative_to(os.path.abspath(folder))), None):
-        raise InputError(f"The masks' folder {folder} holds the image {inside}. Keep masks and images apart.")
+    if among := next((image for image in images if image.is_relative_to(os.path.abspath(folder))), None):
+        raise InputError(f"The masks' folder {folder} holds the image {among}. Keep masks and images apart.")
     rows = defaultdict(list)
     for row, image in enumerate(images):
         rows[name_key(image.stem)].append(row)
@@ -84,7 +84,10 @@ def read_masks(folder: Path, data: Data) -> tuple[MaskFiles, str]:
             files[found[0]] = _opened(path, data.X, found[0])
     if not (count := sum(file is not None for file in files)):
         example = f"{images[0].stem}.png or {images[0].stem}_mask.png"
-        raise InputError(f"No file in {folder} is named like an image, as {example} would be.")
+        raise InputError(
+            f"No file in {folder} is named like an image, as {example} would be, and lies only in subfolders that its "
+            "image does."
+        )
     spare = f" Ignored {counted(len(unmatched), 'mask')} of no such image: {listed_paths(unmatched)}." * bool(unmatched)
     return MaskFiles(files), f"Found masks for {count:,} of {counted(len(files), 'image')}.{spare}"
 

@@ -49,9 +49,11 @@ class SceneTiles(LazyImages):
         alike = len(self) and (self.sizes == self.sizes[0]).all()
         return (len(self), *self.sizes[0].tolist()) if alike else (len(self),)
 
-    def coordinates(self) -> np.ndarray:
-        """(n, 2): the x and y of each tile's centre on its GeoTIFF's map, or NaN for a file with no position."""
-        found, centres = np.full((len(self), 2), np.nan), self.corners + self.sizes[:, :2] / 2
+    def coordinates(self, within: Sequence[float] | None = None) -> np.ndarray:
+        """(n, 2): the x and y on its GeoTIFF's map of each tile's centre, or of the place so far down and across
+        `within` it; NaN for a file with no position."""
+        centres = self.corners + (self.sizes[:, :2] / 2 if within is None else np.array(within))
+        found = np.full((len(self), 2), np.nan)
         for owner, run in groupby(range(len(self)), self.owners.__getitem__):
             if (position := position_of(self.scenes[owner].path)) is not None:
                 rows = list(run)

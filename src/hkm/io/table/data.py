@@ -11,7 +11,7 @@ import pandas as pd
 
 from hkm.data.cells import MISSING_WORDS
 from hkm.data.column_types import Column
-from hkm.data.names import match_names, name_key
+from hkm.data.names import listed, match_names, name_key
 from hkm.io.data import Data, Request, row_numbers
 from hkm.io.folders import kind_of, read_examples
 from hkm.io.series.sample_columns import series_in_rows
@@ -85,7 +85,7 @@ def _targets(table: Table, files: str | None, archive: bool, request: Request) -
     """The columns that the caller names; else the model's, if they are here; else the one that is plainly meant."""
     columns = list(table.frame.columns)
     if request.targets:
-        return tuple(map(table.column, request.targets))
+        return _in_the_models_order(tuple(map(table.column, request.targets)), request)
     if archive:
         if not starts_with_label(table, request):
             return ()
@@ -104,6 +104,20 @@ def _targets(table: Table, files: str | None, archive: bool, request: Request) -
         name for name in columns if name != files and name_key(name) != name_key(request.id or request.reading.id)
     ]
     return tuple(others) if len(others) == 1 and files else usual_label(others, request)
+
+
+def _in_the_models_order(given: tuple[str, ...], request: Request) -> tuple[str, ...]:
+    """Several targets go by name. Those with other names go by position, if no name says otherwise."""
+    known = request.reading.targets if request.fitted and request.labels else ()
+    places = match_names(known, given)
+    if len(known) < 2 or all(place is None for place in places):
+        return given
+    if len(given) == len(known):
+        if None not in places:
+            return tuple(given[place] for place in places if place is not None)
+        if all(place in (None, at) for at, place in enumerate(places)):
+            return given
+    raise InputError(f"The model predicts {listed(known)}, but --target names {listed(given)}. Name them all, or none.")
 
 
 def _split(

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,9 @@ from hkm.io.table.rows import text_rows
 from hkm.io.table.workbooks import UNCOMPUTED, TypedCell, sheet_rows
 from hkm.runtime.codec import stored
 from hkm.runtime.errors import InputError, check_choice
+
+if TYPE_CHECKING:  # a dataclass would look `pd.DataFrame` up, and so import pandas at once
+    from pandas import DataFrame
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -72,7 +75,7 @@ class Table:
     `cells` has each column as the file holds it.
     """
 
-    frame: pd.DataFrame
+    frame: DataFrame
     format: TableFormat
     notes: tuple[str, ...]
     path: Path

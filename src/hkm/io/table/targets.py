@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,9 @@ from hkm.data.targets import assumed_task, holds_classes
 from hkm.io.table.files import Table
 from hkm.runtime.errors import InputError
 
+if TYPE_CHECKING:  # a dataclass would look `pd.DataFrame` up, and so import pandas at once
+    from pandas import DataFrame
+
 _MANY_CLASSES = 50  # past this, labels that seldom recur are more likely a wrong column than a task
 
 
@@ -23,7 +27,7 @@ _MANY_CLASSES = 50  # past this, labels that seldom recur are more likely a wron
 class Labelled:
     """The rows that have a target. `rows` are their positions among all the table's rows."""
 
-    X: pd.DataFrame
+    X: DataFrame
     y: np.ndarray
     classify: bool
     rows: np.ndarray

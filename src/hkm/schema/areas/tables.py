@@ -104,8 +104,9 @@ AREA = Area(
             "How the text in a frame's column of numbers or dates is read",
             decimal="The decimal mark, if a cell showed it",
             day_first="Whether dates have the day before the month, if a cell showed it",
-            unit="What was written after the numbers",
+            unit="What was written after the numbers, or the currency before them",
             strays="The words among its values, which count as gaps",
+            as_text="Whether training had text there, so that later text which does not fit is a gap",
         ),
         Record(
             "Usual",
