@@ -95,3 +95,12 @@ def test_the_command_line_takes_and_says_it(tmp_path):
     assert "ignored" in run(*fit, "--gain", "ignore").stdout
     assert json.loads(run("info", tmp_path / "m.hkm", "--json").stdout)["gain"] == "ignore"
     assert "--gain" in refusal(*fit, "--gain", "none")
+
+
+@pytest.mark.parametrize("make", [hkm.HKMClassifier, hkm.HKMDetector])
+def test_more_bands_than_principal_components(make):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 2, (24, 16, 16, 20))
+    model = make(effort="low", gain="ignore").fit(X, np.arange(24) % 2)
+    scores = model.decision_function(X[:3])
+    np.testing.assert_allclose(model.decision_function(X[:3] * rng.uniform(0.7, 1.4, 20)), scores, atol=2e-2)

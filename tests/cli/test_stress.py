@@ -8,6 +8,7 @@ from scipy import ndimage
 
 import hkm
 from hkm.auto.image.drifts import DRIFTS as OF_IMAGES
+from hkm.auto.image.drifts import _compressed
 from hkm.auto.series.drifts import DRIFTS as OF_SERIES
 from hkm.report.stress import stress_section
 
@@ -71,3 +72,8 @@ def test_a_table_has_no_drifts(tmp_path):
     X, y = bursts(20)
     hkm.save(hkm.HKMRegressor(effort="low").fit(X[:, :2], X[:, 0]), path := tmp_path / "m.hkm")
     assert "images and series" in refusal("evaluate", path, tmp_path / "none.csv", "--stress")
+
+
+def test_a_drawing_of_zeros_and_ones_survives_jpeg():
+    drawing = np.eye(16, dtype=np.float32)[..., None]
+    np.testing.assert_allclose(_compressed(drawing, 70, None), drawing, atol=0.3)

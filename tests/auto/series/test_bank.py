@@ -138,3 +138,11 @@ def test_evidence_lies_where_the_beep_is_and_is_drawn(tmp_path):
     hkm.write_report(fitted, tmp_path / "report.html", X=X)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert 'id="spectrograms"' in page and "bands x frames" in page
+
+
+@pytest.mark.parametrize("steady_channel", [False, True])
+def test_a_level_that_tells_the_label_is_not_lost_to_the_bank(steady_channel):
+    y = np.arange(60) % 2
+    X = np.sin(0.6 * np.arange(512)) + 0.5 * np.random.default_rng(0).normal(size=(60, 512))
+    X = np.dstack([X, 1 + y[:, None] + 0 * X]) if steady_channel else X + 30 * y[:, None]
+    assert hkm.HKMClassifier(kind="series", effort="low").fit(X[:40], y[:40]).score(X[40:], y[40:]) == 1

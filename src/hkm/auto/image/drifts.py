@@ -41,7 +41,7 @@ def _compressed(image: np.ndarray, quality: float, rng: np.random.Generator) -> 
         return np.asarray(Image.open(file), image.dtype)
 
     low, step = image.min(), np.ptp(image) / 255 or 1
-    if low >= 0 and image.max() <= 255 and np.array_equal(image, np.rint(image)):
+    if low >= 0 and 1 < image.max() <= 255 and np.array_equal(image, np.rint(image)):
         low, step = 0, 1
     pixels = np.rint((image - low) / step).astype(np.uint8)
     parts = [pixels] if image.shape[2] == 3 else np.moveaxis(pixels, 2, 0)

@@ -124,8 +124,8 @@ class ImageIntake:
                 "empty, or on a far smaller scale than in training."
             )
         far = (np.abs(probes(standard)) > _FAR_DEVIATIONS).all(axis=1)
-        if gains is not None:
-            far |= gains > _FAR_DEVIATIONS
+        if gains is not None:  # one for each band, of which there may be more than principal components
+            far |= (gains if gains.shape == far.shape else gains.max(axis=1, keepdims=True)) > _FAR_DEVIATIONS
         if far.any():
             row, band = np.argwhere(far)[0]
             which = f"band {band} (counting from 0)" if self.shape[2] == len(self.offset) else "a band"

@@ -63,8 +63,13 @@ class Heard(NamedTuple):
     choices: dict[str, str]
 
 
-def choose_bank(series: Series, task: Task, intake: SeriesIntake, settings: Settings, columns: float) -> Heard | None:
-    """A network of about `columns` features; or None if the waveform, through `intake`, is the better reading."""
+def choose_bank(
+    series: Series, task: Task, intake: SeriesIntake, levelled: SeriesIntake | None, settings: Settings, columns: float
+) -> Heard | None:
+    """A network of about `columns` features; or None if the waveform, through `intake`, is the better reading.
+
+    A bank is blind to levels. Where they differ, the waveform is also tried through `levelled`, which keeps them.
+    """
     effort, group, seed = _EFFORTS[settings.effort], settings.symmetry, settings.seed
     if intake.length < _LEAST_LENGTH or not _can_keep_to(group):
         return None
@@ -78,6 +83,10 @@ def choose_bank(series: Series, task: Task, intake: SeriesIntake, settings: Sett
     search = _BankSearch(series, rows, task[rows], intake, usual, seed)
     if (treatment := search.gain(settings.gain)) is None or (design := search.design(treatment)) is None:
         return None
+    if levelled is not None:
+        fullest = _BankSearch(series, rows, task[rows], levelled, usual, seed)
+        if search.loses_to(design, treatment, fullest, "ignore" if settings.gain == "ignore" else "keep"):
+            return None
     group = "negate" if group == "auto" else group  # which costs nothing, since a bank is blind to the sign
     passes = 2 if "reverse" in factors(group) else 1
     layers = search.layers(design, treatment, effort.work / len(task) / passes, columns / passes)
@@ -148,6 +157,10 @@ class _BankSearch:
             leads = {other: self._lead(losses, self._losses(other, treatment)) for other in changes(design)}
             design = max(leads, key=leads.__getitem__) if max(leads.values()) > 0 else design
         return None if self._lead(self._losses(design, treatment), self._waveform_losses(treatment)) > 0 else design
+
+    def loses_to(self, design: BankDesign, treatment: str, other: "_BankSearch", its_treatment: str) -> bool:
+        """Whether the waveform in an `other` search on the same rows is clearly better."""
+        return self._lead(self._losses(design, treatment), other._waveform_losses(its_treatment)) > 0
 
     def layers(self, design: BankDesign, treatment: str, work: float, columns: float) -> Network:
         """What follows the bank, fitted."""

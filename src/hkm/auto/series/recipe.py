@@ -44,6 +44,8 @@ class Effort:
     gammas: tuple[float, ...]
 
 
+# Of the series' levels, over the deviation within one: below this they are all alike, and above it they dwarf the rest.
+_LEAST_SPREAD, _MOST_SPREAD = 0.02, 10
 _MANY = 3000  # examples
 _NARROW, _NARROW_FROM = 0.7, 1000  # a gamma that seldom wins with fewer examples, and is not tried there
 _EFFORTS = {
@@ -127,7 +129,13 @@ def _choose(
             stacklevel=2,
         )
     usual = levels_kept if _keeps_levels(spread) else replace(levels_kept, offset=None)
-    if given is None and (heard := choose_bank(series, task, usual, settings, columns_within(effort.columns))):
+    levelled = levels_kept if spread >= _LEAST_SPREAD else None
+    heard = (
+        None
+        if given is not None
+        else choose_bank(series, task, usual, levelled, settings, columns_within(effort.columns))
+    )
+    if heard:
         return heard.intake, heard.network, {**_described(heard.intake, asked), **heard.choices}, {}
     if first_bank(given) is None:
         intake = _intake(series, task, levels_kept, spread, asked, settings.seed)
@@ -153,7 +161,7 @@ def _choose(
 
 
 def _keeps_levels(spread: float) -> bool:
-    return 0.02 <= spread < 10
+    return _LEAST_SPREAD <= spread < _MOST_SPREAD
 
 
 def _intake(
@@ -173,7 +181,7 @@ def _intake(
         return _search(series, option(levels, treatment), task, _INTAKE_ROWS, 128, seed).losses()
 
     treatment, levels = "ignore" if asked == "ignore" else "keep", _keeps_levels(spread)
-    if spread >= 0.02 and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
+    if spread >= _LEAST_SPREAD and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
         levels = not levels
     if asked == "auto":
         assert levels_kept.range is not None
