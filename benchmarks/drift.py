@@ -44,7 +44,7 @@ def resnet(X, y, tests, y_test):
     model, start = frozen_resnet(), time.process_time()
     model.fit(X, y)
     seconds = time.process_time() - start
-    cells = [f"{model.score(test, y_test):.1%}" for test in tests]
+    cells = [f"{np.mean(model.predict(test) == y_test):.1%}" for test in tests]
     print(f"| ResNet-18 | {' | '.join(cells)} | {seconds:.1f} |")
 
 

@@ -249,3 +249,12 @@ def test_a_real_backbone_gives_its_publishers_features_and_tells_two_photographs
     with torch.no_grad():
         found = torch.from_numpy(stages(model, crops[:1])[-1][:, :384]) * dino.layernorm.weight + dino.layernorm.bias
         np.testing.assert_allclose(found, dino(**pixels).pooler_output, atol=2e-3)
+
+
+def test_changed_settings_of_a_backbone_get_a_warning(folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "own")
+    hkm.save(fit(tmp_path / "own", X[:30], Y[:30] % 2), tmp_path / "m.hkm")
+    config = tmp_path / "own" / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"hidden_act": "relu"}))
+    with pytest.warns(UserWarning, match="config.json"):
+        hkm.load(tmp_path / "m.hkm").predict(X[:2])

@@ -150,3 +150,15 @@ def test_local_readings_give_scores_and_maps(export, kind):
     for values, expected in zip(found["map"], model.locate(new), strict=True):
         np.testing.assert_allclose(values[: len(expected.values)], expected.values, rtol=2e-3, atol=1e-2)
         assert np.isnan(values[len(expected.values) :]).all()
+
+
+def test_whole_hours_and_untidy_labels(tmp_path):
+    """The cosines of 6:00 and 18:00 differ by rounding alone."""
+    rng = np.random.default_rng(1)
+    when = pd.Series(pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 365 * 24, 200), "h"))
+    X = pd.DataFrame({"when": when, "x": rng.normal(size=200)})
+    model = hkm.HKMClassifier(effort="low").fit(X, when.dt.hour + 4 * rng.normal(size=200) > 12)
+    assert hkm.export(model, tmp_path / "m.onnx", X=X) < 1e-4
+    X = pd.DataFrame({"side": ["left", "right  "] * 20})
+    with pytest.warns(UserWarning, match="will take 'right  ' in 'side' for a new label"):
+        hkm.export(hkm.HKMClassifier(effort="low").fit(X, X.side == "left"), tmp_path / "m.onnx", X=X)

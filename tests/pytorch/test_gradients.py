@@ -167,3 +167,11 @@ def test_memory_does_not_follow_the_pairs():
 def test_mistakes_get_a_message(X, Y, message):
     with pytest.raises(hkm.InputError, match=message):
         hkm.torch.kernel(myrtle(5), X, Y)
+
+
+def test_a_second_derivative_is_refused_and_not_zero():
+    X = torch.randn(3, 4, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    matrix = hkm.torch.kernel(hkm.Network([hkm.layers.Dense(), hkm.layers.Relu()]), X)
+    (slopes,) = torch.autograd.grad(matrix.sum(), X, create_graph=True)
+    with pytest.raises(hkm.InputError, match="first derivatives only"):
+        (slopes.square().sum() + X.sum()).backward()

@@ -22,7 +22,7 @@ def largest_difference(
     options.intra_op_num_threads, options.log_severity_level = current().threads, 3
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
     (estimator := copy.copy(estimator)).channels_first = False
-    differences = []
+    differences, examples = [], list(examples)  # what they warn of is for the user
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # generated inputs may be unlike the training data
         for X, feeds in examples:

@@ -1,5 +1,6 @@
 """Tables in a graph: from raw columns to a table model's scores."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -58,7 +59,9 @@ class TablePort(Port):
         return graph.for_each(np.hstack(parts, dtype=np.float32), lambda row: work(row[None]))
 
     def described(self) -> dict[str, Any]:
-        return {"inputs": dict(zip(self.names, map(_form, self.encoding.columns)))}
+        columns = dict(zip(self.names, self.encoding.columns))
+        levels = {name: list(column.levels) for name, column in columns.items() if isinstance(column, LabelColumn)}
+        return {"inputs": {name: _form(column) for name, column in columns.items()}, "labels": levels}
 
     def given(self, X: Any) -> Iterator[Example]:
         X = read_whole(X)
@@ -101,7 +104,8 @@ def _encoded(graph: Graph, name: str, column: Column) -> Any:
 def _spellings(column: LabelColumn) -> tuple[list[str], np.ndarray]:
     """The usual ways to write the column's labels, and the level that hkm takes each for."""
     cases = (str, str.lower, str.upper, str.capitalize, str.title, lambda label: label.lstrip("0") or label)
-    spellings = sorted({case(label) for label in column.levels for case in cases} | {"", *MISSING_WORDS})
+    bare = {case(label) for label in column.levels for case in cases} | {"", *MISSING_WORDS}
+    spellings = sorted(bare | {f" {label}" for label in bare})  # as after the comma of a typed file
     places = column.places(*labels(pd.Series(spellings, dtype=object), tidied=column.tidied))
     return [each for each, place in zip(spellings, places) if place >= 0], places[places >= 0]
 
@@ -109,7 +113,12 @@ def _spellings(column: LabelColumn) -> tuple[list[str], np.ndarray]:
 def _fed(column: Column, cells: pd.Series, name: str) -> np.ndarray:
     if isinstance(column, LabelColumn):
         codes, known = labels(cells, tidied=column.tidied)
-        return np.array([*column.levels, "\N{NULL}"], object)[column.places(codes, known)]
+        places, spellings = column.places(codes, known), set(_spellings(column)[0])
+        if odd := [cell for cell in cells[places >= 0] if isinstance(cell, str) and cell not in spellings]:
+            warnings.warn(
+                f"The file will take {odd[0]!r:.60} in {name!r} for a new label. Tidy it first.", stacklevel=2
+            )
+        return np.array([*column.levels, "\N{NULL}"], object)[places]
     if column.length is not None:
         return lists(cells, name, column.length)
     spelling = column.spelling or Spelling()
@@ -122,7 +131,8 @@ def _drawn(column: Column, rng: np.random.Generator) -> pd.Series:
     values, parts = np.zeros((_CHECKED, 6 if column.date else column.length or 1)), list(column.parts)
     values[:, parts] = column.centers + column.spreads * rng.standard_normal((_CHECKED, len(parts)))
     if column.date:
-        return pd.Series((np.clip(values[:, 0], -1e5, 1e5) * _DAY).astype("datetime64[s]"))
+        moments = pd.Series((np.clip(values[:, 0], -1e5, 1e5) * _DAY).astype("datetime64[s]"))
+        return moments.where(rng.random(_CHECKED) < 0.5, moments.dt.floor("h"))  # real ones are often whole hours
     return pd.Series(values[:, 0] if column.length is None else list(values))
 
 

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from hkm.kernels.exact.adjoint import ChainAdjoint
 from hkm.kernels.exact.chains import is_chain
@@ -98,14 +97,26 @@ class _Kernel(torch.autograd.Function):
         return torch.from_numpy(exact(array(X), None if Y is None else array(Y))).to(X.device)
 
     @staticmethod
-    @once_differentiable
     def backward(context: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        (X, Y), (_, in_x, in_y) = context.saved_tensors, context.needs_input_grad
+        return None, *_Gradient.apply(context.exact, context.needs_input_grad[1:], weights, *context.saved_tensors)
+
+
+class _Gradient(torch.autograd.Function):
+    """A step of its own, so that a second derivative is refused and not taken for zero."""
+
+    @staticmethod
+    def forward(
+        context: Any, exact: NetworkKernel, needed: tuple[bool, bool], weights: Tensor, X: Tensor, Y: Tensor | None
+    ) -> tuple[Tensor | None, ...]:
         if Y is None:
-            return None, *_gradients(context.exact, [X], array(weights), both=True), None
-        if not in_x:
-            return None, None, *_gradients(context.exact, [Y, X], array(weights).T, both=False)
-        return None, *[*_gradients(context.exact, [X, Y], array(weights), both=in_y), None][:2]
+            return *_gradients(exact, [X], array(weights), both=True), None
+        if not needed[0]:
+            return None, *_gradients(exact, [Y, X], array(weights).T, both=False)
+        return (*_gradients(exact, [X, Y], array(weights), both=needed[1]), None)[:2]
+
+    @staticmethod
+    def backward(context: Any, *weights: Tensor) -> Any:
+        raise InputError("hkm.torch.kernel has first derivatives only. For higher ones, use a wide to_module network.")
 
 
 def _gradients(exact: NetworkKernel, batches: Sequence[Tensor], weights: np.ndarray, *, both: bool) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """A pretrained backbone as a model file holds it: a name, a fingerprint and how images are fed to it."""
 
 import hashlib
+import warnings
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
@@ -46,12 +47,14 @@ class Backbone:
     revision: str | None = None
     precision: str = "float32"
     finds_channels: bool = False
+    identity: str | None = None
 
     @classmethod
     def fit(cls, name: str, intake: ImageIntake, side: int, group: str | Group | None) -> "Backbone":
         found = open_backbone(name)
         colours = _colours(found, intake)
-        return cls(found.name, found.fingerprint, side, *colours, group, found.revision, finds_channels=True)
+        known = cls(found.name, found.fingerprint, side, *colours, group, found.revision)
+        return replace(known, finds_channels=True, identity=found.identity)
 
     @cached_property
     def pretrained(self) -> Any:
@@ -67,6 +70,11 @@ class Backbone:
             raise InputError(
                 f"The backbone {name} has other weights (fingerprint {pretrained.fingerprint[:12]}) than this "
                 f"model was fitted with ({self.fingerprint[:12]}). {wanted}, or fit again."
+            )
+        if self.identity not in (None, pretrained.identity):
+            warnings.warn(
+                f"Predictions may be wrong: the config.json of the backbone {name} has changed since the fit.",
+                stacklevel=2,
             )
         return pretrained
 

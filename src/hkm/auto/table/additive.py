@@ -61,7 +61,7 @@ def fit_basis(X: np.ndarray, sources: np.ndarray, most: int, seed: int) -> Addit
     It has at most `most` coordinates, and fewer ramps and spikes than that.
     """
     sample = X[draw_rows(len(X), _SAMPLE, seed)]
-    tallies = [np.unique(column, return_counts=True) for column in sample.T]
+    tallies = [_tally(column) for column in sample.T]
     numbers = [place for place, (values, _) in enumerate(tallies) if len(values) > 2]
 
     projection = None
@@ -102,6 +102,13 @@ def fit_basis(X: np.ndarray, sources: np.ndarray, most: int, seed: int) -> Addit
         blocks=blocks.ravel(),
         kinds=distinct[:, 0].copy(),
     )
+
+
+def _tally(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted values and their counts. A ramp between two that differ only by rounding would hang on that."""
+    values, counts = np.unique(column, return_counts=True)
+    firsts = np.flatnonzero(np.diff(values, prepend=-np.inf) > _SAME)
+    return values[firsts], np.add.reduceat(counts, firsts)
 
 
 def _knots(values: np.ndarray, counts: np.ndarray, pieces: int) -> np.ndarray:

@@ -59,6 +59,7 @@ AREA = Area(
             revision=Field("The commit of its Hugging Face repository, if it has one", default=None),
             precision=Field("float32, or bfloat16 on processors that are faster with it", default="float32"),
             finds_channels=Field("Whether its maps may have their channels last", default=False),
+            identity=Field("A hash of its weights and its settings", default=None),
         ),
     ),
 )
