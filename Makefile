@@ -38,7 +38,7 @@ bounds: .venv/dev
 compat: compat-newest compat-oldest
 
 compat-%: $(COMPAT)/%/ready
-	NUMBA_CACHE_DIR=$(COMPAT)/$*/numba $(COMPAT)/$*/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
+	NUMBA_CACHE_DIR=$(CURDIR)/$(COMPAT)/$*/numba $(COMPAT)/$*/bin/pytest --numprocesses 2 --dist loadfile $(TESTS)
 
 $(COMPAT)/newest/ready: pyproject.toml
 	$(NEWEST) -m venv --clear $(@D)

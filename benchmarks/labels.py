@@ -4,8 +4,8 @@
 
 DATA/images/cifar10_all.npz holds all of CIFAR-10, laid out as in datasets.py, and DATA/series/Crop.npz is as in
 series.py. The labels are the first of one seeded order. The counts lie on both sides of each change of method. Each
-fit is a process of its own, whose peak memory includes the libraries and the data. `--cnn` times ten epochs of the
-small CNN on all of CIFAR-10.
+fit is a process of its own, whose peak memory includes the libraries and the data. `--cnn N` times so many epochs
+of the small CNN on all of CIFAR-10.
 """
 
 import argparse
@@ -48,13 +48,14 @@ def fit_and_score(name, count, options):
     return f"| {name} | {count:,} | {scores} | {times} | {peak:.1f} | {chosen}"
 
 
-def cnn(data):
+def cnn(data, epochs):
     import small_cnn
 
     X, y, X_test, y_test = whole_set(data, "cifar10")
     start = time.perf_counter()
-    score = np.mean(small_cnn.fit_predict(X, y, X_test, "cifar10", epochs=10).argmax(axis=1) == y_test)
-    print(f"Ten epochs of the small CNN: {score:.2%} in {time.perf_counter() - start:.0f} s", flush=True)
+    chances = small_cnn.fit_predict(X, y, X_test, "cifar10", epochs=epochs)
+    score = np.mean(np.unique(y)[chances.argmax(axis=1)] == y_test)
+    print(f"The small CNN, epochs={epochs}: {score:.2%} in {time.perf_counter() - start:.0f} s", flush=True)
 
 
 def main():
@@ -67,7 +68,7 @@ def main():
     parser.add_argument("--tested", type=int, default=10_000, help="the most test examples")
     parser.add_argument("--effort", default="medium")
     parser.add_argument("--memory", default="3GB")
-    parser.add_argument("--cnn", action="store_true")
+    parser.add_argument("--cnn", type=int, default=0)
     options = parser.parse_args()
     print("| Set | Labels | Accuracy | Its standard error | Estimate | Fit, s | Predict, s | Peak, GB | Choices")
     for name in options.sets:
@@ -76,7 +77,7 @@ def main():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
                 print(pool.submit(fit_and_score, name, count, options).result(), flush=True)
     if options.cnn:
-        cnn(options.data)
+        cnn(options.data, options.cnn)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import sklearn
 from PIL import Image
 
 import hkm
@@ -37,7 +38,8 @@ def test_an_image_needs_none_of_the_postponed_libraries(tmp_path):
     answers, modules = predicted(model, tmp_path / "one.png", tmp_path)
     assert answers == ["light"]
     assert "hkm.auto" in modules
-    assert modules & {*POSTPONED, "sklearn.metrics"} == set()
+    unavoidable = {"pandas", "scipy.optimize"} if sklearn.__version__.startswith("1.6") else set()  # it imports them
+    assert modules & {*POSTPONED, "sklearn.metrics"} <= unavoidable
 
 
 def test_a_table_gets_them_when_it_needs_them(tmp_path):

@@ -31,7 +31,7 @@ _INNER_THRESHOLD = 0.5  # low, so that a second layer has a dense input
 # A grid needs finer cells, since each of its own must hold some of them.
 _GLOBAL_CELLS, _GLOBAL_WHITEN = 4, 0.1
 _GRID_CELLS, _GRID_WHITEN = 8, 1.0
-_GRID_SECOND_THRESHOLD = 0.9  # as in a first layer, sparse responses lose less in pooling
+_GLOBAL_SECOND_THRESHOLD, _GRID_SECOND_THRESHOLD = 1.0, 0.9  # sparse responses lose less in pooling
 _INNER_OVERLAP = 0.5  # the sigma of a first layer's cells, where they overlap
 
 _FLOOR = 1e-3  # under each root, where responses are of order 0.1
@@ -85,10 +85,8 @@ class Block:
             layers += [Dense(width=self.inner, templates="data"), Ramps(threshold=_INNER_THRESHOLD)]
             layers += [*self._inner_pooling(sides, on_grid), Root(floor=_FLOOR)]
             layers += [PatchNorm(self.window, center=False, whiten=_GRID_WHITEN if on_grid else _GLOBAL_WHITEN)]
-            layers += [
-                Dense(width=width, templates="data"),
-                Ramps(threshold=_GRID_SECOND_THRESHOLD if on_grid else 0.0),
-            ]
+            threshold = _GRID_SECOND_THRESHOLD if on_grid else _GLOBAL_SECOND_THRESHOLD
+            layers += [Dense(width=width, templates="data"), Ramps(threshold=threshold)]
         else:
             layers += [Dense(width=width, templates="data"), Ramps(threshold=response.threshold)]
             layers += _boxes(sides, _BOXES_PER_CELL * max(grids)) if on_grid else []
