@@ -6,7 +6,6 @@ are in masks/ under the image's name, or in ground_truth/LABEL/ with "_mask" add
     kolektor       KolektorSDD (Tabernik et al. 2019): the odd items train, and the even ones test
     bottle         MVTec AD (Bergmann et al. 2019), with its own split
     transistor     The same, without outlines
-    toothbrush     The same, but the good test images are every third of its 60 training images
     magnetic_tile  Huang, Qiu and Yuan's magnetic tiles: every third image. Good ones whose number, in whole thousands,
                    divides by 3 are for testing, which keeps the exposures of one tile together
 
@@ -36,7 +35,7 @@ from threadpoolctl import threadpool_limits
 
 import hkm
 
-IMAGES = ["kolektor", "transistor", "bottle", "toothbrush", "magnetic_tile"]
+IMAGES = ["kolektor", "transistor", "bottle", "magnetic_tile"]
 SERIES = ["ArrowHead", "BasicMotions", "CricketX", "ECG200", "Epilepsy", "GunPoint", "ItalyPowerDemand", "OSULeaf"]
 LARGE_TABLES, SMALL_TABLES = ["letter", "satellite"], "ionosphere magic optdigits phoneme pima spambase"
 SIDE = 256  # of a square with as many pixels as PatchCore sees, and as maps are judged at
