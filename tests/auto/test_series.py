@@ -70,6 +70,15 @@ def test_a_symmetry_of_the_data_is_found(group):
     assert fitted.score(scrambled(new, group, 1), labels) > 0.9
 
 
+@pytest.mark.parametrize("group", [None, *MOVES])
+def test_many_series_keep_their_symmetry_and_score_those_that_a_few_rule_out(group):
+    X, y = shapes(200)
+    fitted = classifier(effort="medium").fit(scrambled(X, group) if group else X, y)
+    assert fitted.symmetry_ == group
+    assert list(fitted.symmetry_scores_) == ["none", *MOVES]
+    assert all(0.6 < score <= 1 for score in fitted.symmetry_scores_.values())
+
+
 @pytest.mark.parametrize("group", MOVES)
 def test_a_symmetry_that_swaps_the_classes_is_not_taken(group):
     X, y = shapes(60)[0], np.arange(60) % 2

@@ -25,8 +25,12 @@ from hkm.data.order import time_ranks
 from hkm.layers import Group, Network
 from hkm.machines.task import Task
 from hkm.machines.trials import Trials
+from hkm.runtime.blas import blas_threads
 from hkm.runtime.errors import InputError, check_choice
 from hkm.runtime.sampling import RandomState
+
+# Examples. With so few, BLAS gains little by threads of its own, which spin on after each call and slow the tiles.
+_FEW = 2000
 
 
 class _NotKept(InputError, AttributeError):
@@ -113,7 +117,8 @@ class Automatic(TransformerMixin, Diagnosed):
             stretches_of(task, times)  # times that cannot be cut cost no fit
 
         def fit_model(task: Task) -> Model:
-            model = kind.fit(X, task, settings)
+            with blas_threads(1 if len(task) <= _FEW else None):
+                model = kind.fit(X, task, settings)
             return model if self.keep_examples else model.without_examples(task, settings.seed)
 
         self.model_, self.n_examples_ = fit_model(replace(task, trials=(trials := Trials()))), len(task)

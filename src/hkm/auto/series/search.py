@@ -15,7 +15,7 @@ from hkm.auto.series.intake import Batch
 from hkm.layers import Concat, Group, Network, Relu, Step
 from hkm.machines.regression import Regression
 from hkm.machines.task import Task
-from hkm.runtime.sampling import generator
+from hkm.runtime.sampling import generator, shuffle_rows
 from hkm.runtime.tiles import map_tiles
 
 _Move = Callable[[np.ndarray], np.ndarray]  # of one series, or of a stack of them
@@ -27,6 +27,7 @@ _MIRRORS: dict[object, _Move] = {"reverse": lambda series: series[..., ::-1, :],
 _LEAST_UNITS = 12  # examples, or groups of them, below which no symmetry can be told from chance
 _LEAST_FOR_ENVELOPE = 500  # samples; shorter series seldom hold a carrier and a rhythm in its strength
 _ASYMMETRIC = 4.5  # deviations; chance passes that less than once in a hundred times
+_HEAT_ROWS = 80  # most sets are so plainly asymmetric that this many series show it
 _DESIGN_ITEMS = 64  # series that a probe's thresholds are drawn from
 _DESIGN_SAMPLES = 2e6  # and their samples at most, whose sums are held in float64
 _WITH_RAMPS = (2 / 3, 1 / 3)  # the shares of steps and of ramps: the final network has as many wins as either
@@ -72,16 +73,21 @@ class SeriesSearch:
     def symmetry(self, candidates: Sequence[str], *, score_all: bool) -> str | None:
         """A first factor is taken if the examples look the same under it and it does no harm; more must help.
 
-        With `score_all`, those that are ruled out by their looks get a score too, for people to see.
+        With `score_all`, those that are ruled out by their looks get a score too, for people to see: it is as far
+        from the plain score as it was in the heat.
         """
         if len(np.unique(self.task.units)) < _LEAST_UNITS:
             return None
-        plausible = [factor for factor in candidates if self._asymmetry(factor) <= _ASYMMETRIC]
-        options = [None, *(candidates if score_all else plausible)]
-        for group in options:  # each on all threads
-            self._features(group)
-        losses = dict(zip(options, map_tiles(self.losses, options)))
-        self.symmetry_scores = {group or "none": self.symmetry_scores[group or "none"] for group in options}
+        heat = self._heat()
+        finalists = heat._plausible(candidates)
+        plausible = finalists if heat is self else self._plausible(finalists)
+        losses = self._losses_of([None, *plausible])
+        if score_all and (dropped := [factor for factor in candidates if factor not in plausible]):
+            heat._losses_of([None, *dropped])
+            shift = self.symmetry_scores["none"] - heat.symmetry_scores["none"]
+            self.symmetry_scores |= {factor: min(heat.symmetry_scores[factor] + shift, 1.0) for factor in dropped}
+        names = ["none", *(candidates if score_all else plausible)]
+        self.symmetry_scores = {name: self.symmetry_scores[name] for name in names}  # threads add them in any order
         chosen: str | None = None
         for factor in sorted(plausible, key=lambda factor: (factor != "shifts", losses[factor].mean())):
             if gain(losses[None], losses[factor], _NO_HARM) < 0:
@@ -119,6 +125,26 @@ class SeriesSearch:
 
         each = list(map_tiles(losses, mixes))
         return mixes[int(np.argmax([gain(each[0], other, _OTHER_MIX) for other in each]))]
+
+    def _heat(self) -> "SeriesSearch":
+        """The same probes on a few of the series, or this search itself if it has few."""
+        if len(self.task) < 2 * _HEAT_ROWS:
+            return self
+        rows = shuffle_rows(len(self.task), generator(self.seed), most=_HEAT_ROWS)
+        task = replace(self.task[rows], trials=None)
+        if len(np.unique(task.units)) < _LEAST_UNITS:
+            return self
+        items = self.items[rows] if isinstance(self.items, np.ndarray) else [self.items[row] for row in rows]
+        known = {None: self._features(None)[rows]}  # which also draws the templates that both share
+        return replace(self, items=items, task=task, symmetry_scores={}, _known=known)
+
+    def _plausible(self, candidates: Sequence[str]) -> list[str]:
+        return [factor for factor in candidates if self._asymmetry(factor) <= _ASYMMETRIC]
+
+    def _losses_of(self, groups: Sequence[str | None]) -> dict[str | None, np.ndarray]:
+        for group in groups:  # each on all threads
+            self._features(group)
+        return dict(zip(groups, map_tiles(self.losses, groups)))
 
     def _asymmetry(self, factor: str) -> float:
         """How plainly, in deviations, the transformed examples differ from the examples with the same targets.
