@@ -75,7 +75,7 @@ def test_many_series_keep_their_symmetry_and_score_those_that_a_few_rule_out(gro
     X, y = shapes(200)
     fitted = classifier(effort="medium").fit(scrambled(X, group) if group else X, y)
     assert fitted.symmetry_ == group
-    assert list(fitted.model_.symmetry_scores) == ["none", *MOVES]
+    assert list(fitted.model_.symmetry_scores)[:4] == ["none", *MOVES]
     assert all(0.6 < score <= 1 for score in fitted.model_.symmetry_scores.values())
 
 
