@@ -6,6 +6,7 @@ stand-in that imports it when it is first used. This is for the command's own pr
 """
 
 import gc
+import os
 import sys
 from importlib import import_module
 from importlib.util import find_spec
@@ -36,6 +37,7 @@ def import_lightly() -> None:
     """Import what a prediction needs, with the `POSTPONED` libraries left until they are used."""
     if _NEEDED[0] in sys.modules:  # a program that uses hkm is running the command
         return
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # the least; else its idle threads spin for 0.1 s each
     installed = [name for name in POSTPONED if name not in sys.modules and find_spec(name.partition(".")[0])]
     stand_ins = [sys.modules.setdefault(name, _StandIn(name)) for name in installed]
     gc.disable()  # modules leave next to no garbage, and looking for it takes a fifth of the time
