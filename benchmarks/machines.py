@@ -61,7 +61,7 @@ def fit(label, model, data, name, rows=None):
     one_hot = classify and not hasattr(model, "predict_proba")
     y = np.eye(y.max() + 1, dtype=X.dtype)[y] if one_hot else y
     with warnings.catch_warnings(action="ignore"):
-        clone(model).fit(X[:200], y[:200])  # loads libraries and compiled loops
+        clone(model).fit(X[:500], y[:500])  # loads libraries and compiled loops
     with hkm.resources(memory="2GB"):
         taken = seconds(lambda: model.fit(X, y))
     memory = peak()
