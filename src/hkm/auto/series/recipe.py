@@ -54,6 +54,7 @@ _EFFORTS = {
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
 _INTAKE_ROWS = 300
+_MOST_INTAKE_ROWS = 1000  # in the probes of levels and gain; 300 can miss a point and a half of accuracy
 
 
 @stored
@@ -172,13 +173,15 @@ def _intake(
     Then gain is ignored, unless keeping it is clearly better or was `asked` for.
     """
 
+    rows = int(np.clip(len(task) // 2, _INTAKE_ROWS, _MOST_INTAKE_ROWS))
+
     @cache
     def option(levels: bool, treatment: str) -> SeriesIntake:
         return replace(levels_kept, offset=levels_kept.offset if levels else None, gain=treatment)
 
     @cache
     def losses(levels: bool, treatment: str) -> np.ndarray:
-        return _search(series, option(levels, treatment), task, _INTAKE_ROWS, 128, seed).losses()
+        return _search(series, option(levels, treatment), task, rows, 128, seed).losses()
 
     treatment, levels = "ignore" if asked == "ignore" else "keep", _keeps_levels(spread)
     if spread >= _LEAST_SPREAD and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
