@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from hkm.auto.gain import gain_choice, keeping_is_better
+from hkm.auto.gain import gain_choice, gains_help, keeping_is_better
 from hkm.auto.head import GAMMAS, LINEAR, Head, fit_head, sample_rows
 from hkm.auto.head_room import check_head_room, head_columns
 from hkm.auto.network_model import column_shares
@@ -53,8 +53,7 @@ _EFFORTS = {
     "medium": Effort(10_240, 3072, 4e10, 1.5e7, 500, GAMMAS),
     "high": Effort(49_152, 8192, 3e11, 7e7, 1000, (*GAMMAS, _NARROW)),
 }
-_INTAKE_ROWS = 300
-_MOST_INTAKE_ROWS = 1000  # in the probes of levels and gain; 300 can miss a point and a half of accuracy
+_INTAKE_ROWS, _INTAKE_WIDTH = 300, 128  # series and templates in the probes of levels and gain
 
 
 @stored
@@ -173,15 +172,27 @@ def _intake(
     Then gain is ignored, unless keeping it is clearly better or was `asked` for.
     """
 
-    rows = int(np.clip(len(task) // 2, _INTAKE_ROWS, _MOST_INTAKE_ROWS))
-
     @cache
     def option(levels: bool, treatment: str) -> SeriesIntake:
         return replace(levels_kept, offset=levels_kept.offset if levels else None, gain=treatment)
 
     @cache
+    def search(levels: bool, treatment: str) -> SeriesSearch:
+        return _search(series, option(levels, treatment), task, _INTAKE_ROWS, _INTAKE_WIDTH, seed)
+
+    @cache
     def losses(levels: bool, treatment: str) -> np.ndarray:
-        return _search(series, option(levels, treatment), task, rows, 128, seed).losses()
+        return search(levels, treatment).losses()
+
+    def needs_gain(levels: bool) -> bool:
+        """The gains alone are the steadier test. Templates also see what gain means together with shape."""
+        ignored, kept = search(levels, "ignore"), option(levels, "keep")
+        unshifted = kept if kept.offset is None else replace(kept, offset=np.zeros_like(kept.offset))
+        items = _search(series, unshifted, task, _INTAKE_ROWS, _INTAKE_WIDTH, seed).items
+        gains = np.array([np.sqrt(np.mean(item**2, axis=0)) for item in items])
+        if gains_help(ignored.gram(None), gains, ignored.task):
+            return True
+        return keeping_is_better(losses(levels, "ignore"), losses(levels, "keep"))
 
     treatment, levels = "ignore" if asked == "ignore" else "keep", _keeps_levels(spread)
     if spread >= _LEAST_SPREAD and gain(losses(levels, treatment), losses(not levels, treatment), 1.5) > 0:
@@ -189,9 +200,7 @@ def _intake(
     if asked == "auto":
         assert levels_kept.range is not None
         alike = not levels and levels_kept.range.has_one_gain
-        treatment = (
-            "ignore" if alike or not keeping_is_better(losses(levels, "ignore"), losses(levels, "keep")) else "keep"
-        )
+        treatment = "keep" if not alike and needs_gain(levels) else "ignore"
     return option(levels, treatment)
 
 

@@ -67,8 +67,12 @@ class SeriesSearch:
 
     def losses(self, group: str | None = None) -> np.ndarray:
         """Each example's left-out loss with global pooling."""
-        losses, self.symmetry_scores[group or "none"] = probe_scored(self._gram(group), self.task)
+        losses, self.symmetry_scores[group or "none"] = probe_scored(self.gram(group), self.task)
         return losses
+
+    def gram(self, group: str | None) -> np.ndarray:
+        """The `unit_gram` that `losses` judges."""
+        return _gram(self._features(group).swapaxes(1, 2), 1)
 
     def symmetry(self, candidates: Sequence[str], *, score_all: bool) -> str | None:
         """A first factor is taken if the examples look the same under it and it does no harm; more must help.
@@ -169,9 +173,6 @@ class SeriesSearch:
             np.fill_diagonal(pairs, 0)
             worst = max(worst, pairs.sum() / np.sqrt(2 * np.sum(pairs**2) + 1e-300))
         return worst
-
-    def _gram(self, group: str | None) -> np.ndarray:
-        return _gram(self._features(group).swapaxes(1, 2), 1)
 
     def _features(self, group: str | Group | None) -> np.ndarray:
         if group not in self._known:
