@@ -96,8 +96,8 @@ def memory(data, path):
     write_images(path, 60_000)
     print("| Operation | Inputs | Budget, MB | Peak, MB |\n|---|---|---|---|")
     for name, job, count, budget in (
-        ("Images, fit and predict, Gaussian head", fit_and_predict, 4000, 300),
-        ("Images, fit and predict, streamed head", fit_and_predict, 20_000, 150),
+        ("Images, fit and predict, direct solve", fit_and_predict, 4000, 300),
+        ("Images, fit and predict, iterations and centres", fit_and_predict, 20_000, 150),
         ("Series, fit and predict", series, 2000, 150),
         ("Table, fit and predict", table, 10_000, 150),
         ("Table of 128 columns, fit and predict", wide_table, 10_000, 50),

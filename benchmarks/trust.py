@@ -122,7 +122,8 @@ def estimates(options):
                 covered, size = np.mean((low <= y_test) & (y_test <= high)), np.mean(high - low)
             runs.append((model.validation_score_, score, error, covered, size, cost / seconds))
         estimate, score, error, covered, size, cost = np.mean(runs, axis=0)
-        peer = calibration_error(cnn_chances(options, name, X, y, X_test), labels) if name in IMAGE_SETS else np.nan
+        has_peer = name in IMAGE_SETS and name != "flowers"  # whose sizes differ
+        peer = calibration_error(cnn_chances(options, name, X, y, X_test), labels) if has_peer else np.nan
         print(
             f"| {name} | {len(y):,} | {100 * estimate:.1f} | {100 * score:.1f} | {error:.3f} | {peer:.3f} | "
             f"{100 * covered:.1f} | {size:.2f} | {cost:.1%} |".replace("nan", "-"),
