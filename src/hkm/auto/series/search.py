@@ -139,8 +139,8 @@ class SeriesSearch:
         if len(np.unique(task.units)) < _LEAST_UNITS:
             return self
         items = self.items[rows] if isinstance(self.items, np.ndarray) else [self.items[row] for row in rows]
-        known = {None: self._features(None)[rows]}  # which also draws the templates that both share
-        return replace(self, items=items, task=task, symmetry_scores={}, _known=known)
+        plain = self._features(None)[rows]  # which also draws the templates that both share
+        return replace(self, items=items, task=task, symmetry_scores={}, _known={None: plain})
 
     def _plausible(self, candidates: Sequence[str]) -> list[str]:
         return [factor for factor in candidates if self._asymmetry(factor) <= _ASYMMETRIC]
