@@ -53,8 +53,16 @@ class Backbone:
     def fit(cls, name: str, intake: ImageIntake, side: int, group: str | Group | None) -> "Backbone":
         found = open_backbone(name)
         colours = _colours(found, intake)
-        known = cls(found.name, found.fingerprint, side, *colours, group, found.revision)
-        return replace(known, finds_channels=True, identity=found.identity)
+        return cls(
+            found.name,
+            found.fingerprint,
+            side,
+            *colours,
+            group,
+            found.revision,
+            finds_channels=True,
+            identity=found.identity,
+        )
 
     @cached_property
     def pretrained(self) -> Any:
