@@ -53,14 +53,19 @@ def fit_head_with_copies(
     return Head(head.scaler, head.gamma, solution, head.examples[own], head.rows[own], groups)
 
 
-def probe_with_copies(features: Source, task: Task, shares: np.ndarray | None, choice: str) -> np.ndarray:
-    """The left-out loss of each original under a middling head, recorded as a candidate for this `choice`."""
+def probe_with_copies(
+    features: Source, task: Task, shares: np.ndarray | None, choice: str, unjudged: Sequence[int] | np.ndarray = ()
+) -> np.ndarray:
+    """The left-out loss of each original under a middling head, recorded as a candidate for this `choice`.
+
+    The head learns from the `unjudged` rows too, but their losses are left out.
+    """
     whole = with_copies(task, len(features) // len(task) - 1)
     left_out = _of_originals(probe_left_out(sample_gram(features, whole, shares), whole, _STIFFNESS), len(task))
+    left_out = left_out[~np.isin(left_out.rows, unjudged)]
     judged = task[left_out.rows]
     return judged.losses(left_out.scores, choice=choice) * judged.row_weights / judged.row_weights.mean()
 
 
 def _of_originals(left_out: LeftOut, count: int) -> LeftOut:
-    own = left_out.rows < count
-    return LeftOut(left_out.rows[own], left_out.scores[own])
+    return left_out[left_out.rows < count]

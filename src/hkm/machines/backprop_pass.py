@@ -72,27 +72,37 @@ class Perceptron:
         return loss
 
 
-class Descent:
-    """Steps by "sgd", "momentum" or "adam". `decay` shrinks the weights, apart from the gradient, by rate * decay."""
+class Steps:
+    """Moves flat `parameters` in place, by "sgd", "momentum" or "adam"."""
 
-    def __init__(self, net: Perceptron, method: str, momentum: float, decay: float) -> None:
-        self.net, self.adam, self.decay = net, method == "adam", decay
+    def __init__(self, parameters: np.ndarray, method: str, momentum: float) -> None:
+        self.parameters, self.adam = parameters, method == "adam"
         self.momentum = 0.0 if method == "sgd" else momentum
-        self.mean, self.square = np.zeros_like(net.parameters), np.zeros_like(net.parameters)
+        self.mean, self.square = np.zeros_like(parameters), np.zeros_like(parameters)
         self.steps = 0
 
-    def step(self, rate: float) -> None:
-        net, number = self.net, self.net.parameters.dtype.type
+    def against(self, gradient: np.ndarray, rate: float) -> None:
         self.steps += 1
-        if self.decay:
-            net.parameters[: net.weight_count] *= number(max(1 - rate * self.decay, 0))
         if self.adam:
             # Both running means start at zero, and `mean` is a sum: these factors make them unbiased means.
             mean_factor = (1 - self.momentum) / (1 - self.momentum**self.steps)
             rate *= mean_factor * (1 - _SECOND_DECAY**self.steps) ** 0.5
-        # In the parameters' own type, or the compiled loop would work in float64.
+        number = self.parameters.dtype.type  # or the compiled loop would work in float64
         constants = tuple(map(number, (rate, self.momentum, 1 - _SECOND_DECAY, _VANISHED, _EPSILON, 0)))
-        _step(net.parameters, net.gradient, self.mean, self.square, self.adam, constants)
+        _step(self.parameters, gradient, self.mean, self.square, self.adam, constants)
+
+
+class Descent(Steps):
+    """The steps of a perceptron. `decay` shrinks the weights, apart from the gradient, by rate * decay."""
+
+    def __init__(self, net: Perceptron, method: str, momentum: float, decay: float) -> None:
+        super().__init__(net.parameters, method, momentum)
+        self.net, self.decay = net, decay
+
+    def step(self, rate: float) -> None:
+        if self.decay:
+            self.parameters[: self.net.weight_count] *= self.parameters.dtype.type(max(1 - rate * self.decay, 0))
+        self.against(self.net.gradient, rate)
 
 
 def _layers(flat: np.ndarray, sizes: Sequence[int]) -> tuple[list[np.ndarray], list[np.ndarray]]:

@@ -19,6 +19,9 @@ class LeftOut:
     rows: np.ndarray
     scores: np.ndarray
 
+    def __getitem__(self, places: np.ndarray) -> "LeftOut":
+        return LeftOut(self.rows[places], self.scores[places])
+
 
 @dataclass(frozen=True)
 class Task(ABC):

@@ -1,6 +1,6 @@
-"""What high effort adds to medium: copies of the images, and a deeper network. Each must first gain on a sample."""
+"""What high effort adds to medium: copies of the images, depth and learned layers. Each must first gain on a sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import log2, prod
 
@@ -9,6 +9,7 @@ import numpy as np
 from hkm.auto.head_copies import probe_with_copies
 from hkm.auto.image.crops import with_crops
 from hkm.auto.image.intake import ImageIntake
+from hkm.auto.image.learning import learn_network, teaching_rows
 from hkm.auto.network_model import column_shares
 from hkm.data.images import Images
 from hkm.features.fitting import fit_network
@@ -26,7 +27,8 @@ _TRIAL_COPIES = 2  # which show most of the gain, for a matrix that is still qui
 # Standard errors by which a trial must gain.
 _CROP_MARGIN = 0.25  # little, since the final head has more copies and gains more
 _DEPTH_MARGIN = 0.5
-_CREDIT = 0.5  # off that, for each doubling of the examples past the sample: depth gains more by them
+_LEARNING_MARGIN = 1.0  # more, since only half of the examples are then left to judge the model
+_CREDIT = 0.5  # off those two, for each doubling of the examples past the sample: both gain more by them
 
 
 def features_of(network: Network, inputs: Source) -> Source:
@@ -74,15 +76,34 @@ class ExtrasTrial:
         """One of the two, with its templates drawn, and whether it is the deeper."""
         usual, deeper = self.drawn(usual), self.drawn(deeper)
         gains = self._losses(usual, self.sample, "depth") - self._losses(deeper, self.sample, "depth")
-        margin = _DEPTH_MARGIN - _CREDIT * log2(np.count_nonzero(self.task.row_weights) / len(self.rows))
-        return (deeper, True) if _in_errors(gains) > margin else (usual, False)
+        return (deeper, True) if self._passes(gains, _DEPTH_MARGIN) else (usual, False)
+
+    def learned(self, drawn: Network) -> Network | None:
+        """`drawn` with second layers learned from the `teaching_rows`, or None if that does not clearly help."""
+        teachers, task = teaching_rows(self.task, self.seed), self.task[self.rows]
+        sampled = np.flatnonzero(np.isin(self.rows, teachers))
+        unjudged = np.flatnonzero(np.isin(task.units, task.units[sampled]))
+        if not 0 < len(unjudged) < len(task):
+            return None
+        learned = learn_network(drawn, self.sample, task, sampled, self.rng)
+        before, after = (self._losses(each, self.sample, "learning", unjudged) for each in (drawn, learned))
+        if not self._passes(before - after, _LEARNING_MARGIN):
+            return None
+        if len(sampled) == len(teachers):
+            return learned
+        return learn_network(drawn, self.intake(self.images, training=True), self.task, teachers, self.rng)
 
     def drawn(self, network: Network) -> Network:
         return fit_network(network, self.sample, DEFAULT_WIDTH, self.rng, integers=True)
 
-    def _losses(self, network: Network, inputs: Source, choice: str) -> np.ndarray:
+    def _passes(self, gains: np.ndarray, margin: float) -> bool:
+        return _in_errors(gains) > margin - _CREDIT * log2(np.count_nonzero(self.task.row_weights) / len(self.rows))
+
+    def _losses(
+        self, network: Network, inputs: Source, choice: str, unjudged: Sequence[int] | np.ndarray = ()
+    ) -> np.ndarray:
         shares = column_shares(network, self.intake.shape)
-        return probe_with_copies(features_of(network, inputs), self.task[self.rows], shares, choice)
+        return probe_with_copies(features_of(network, inputs), self.task[self.rows], shares, choice, unjudged)
 
     def _read(self, inputs: Source) -> np.ndarray:
         shape = (len(self.rows), *inputs.shape[1:])

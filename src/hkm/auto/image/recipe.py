@@ -16,6 +16,7 @@ from hkm.auto.image.design import design, patch_sizes
 from hkm.auto.image.extras import ExtrasTrial, detailed, features_of, trial_rows
 from hkm.auto.image.gain import without_gain
 from hkm.auto.image.intake import ImageIntake, fit_intake, fit_intakes
+from hkm.auto.image.learning import judged_without, learn_network, teaching_rows
 from hkm.auto.image.search import GRIDS, ImageSearch, Size
 from hkm.auto.image.views import ImageViews
 from hkm.auto.network_model import column_shares
@@ -75,13 +76,14 @@ _EFFORTS = {
 
 
 class Design(NamedTuple):
-    """Everything that is settled before templates are drawn."""
+    """Everything that is settled before the head. `drawn` is what `network` was before it learned, if it did."""
 
     intake: ImageIntake
     network: Network
     choices: dict[str, str]
     symmetry_scores: dict[str, float]
     least_crop: float | None = None
+    drawn: Network | None = None
 
 
 @stored
@@ -94,6 +96,7 @@ class ImageModel(ImageViews):
     symmetry_scores: dict[str, float]
     integers: bool = True
     least_crop: float | None = None
+    drawn: Network | None = None
 
     def compute(self, items: np.ndarray) -> np.ndarray:
         return self._plan(items).reshape(len(items), -1)
@@ -107,13 +110,12 @@ def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
     images, effort, rng = Images(X), _EFFORTS[settings.effort], generator(settings.seed)
     gammas = GAMMAS if effort.depth else (0.2,)
     if settings.like is not None:
-        like = settings.like
-        chosen = Design(like.intake, like.network, like.choices, {}, like.least_crop)
+        chosen = _reused(settings.like, images, task, settings.seed, rng)
         gammas = (settings.like.head.gamma,)
     else:
         chosen = _choose(images, task, settings, effort, rng)
     gammas = gammas if settings.keep_examples else LINEAR
-    intake, network, choices, scores, least_crop = chosen
+    intake, network, choices, scores, least_crop, drawn = chosen
     inputs = intake(images, training=settings.like is None)
     network = fit_network(network, inputs, DEFAULT_WIDTH, rng, integers=True)
     shares, choices = column_shares(network, intake.shape), dict(choices)
@@ -122,7 +124,20 @@ def fit_images(X: Any, task: Task, settings: Settings) -> ImageModel:
         inputs = with_crops(inputs, detailed(intake, images, least_crop), least_crop, copies, settings.seed)
         choices["crops"] = crop_text(least_crop, copies)
     head = fit_head_with_copies(features_of(network, inputs), task, settings.seed, shares=shares, gammas=gammas)
-    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores, least_crop=least_crop)
+    choices.pop("learning", None)
+    if drawn is not None:
+        head = judged_without(head, task, teachers := teaching_rows(task, settings.seed))
+        choices["learning"] = f"second layers, from {len(teachers):,} images, which take no part in the estimate"
+    return ImageModel(intake, network, head, {**choices, "head": str(head)}, scores, least_crop=least_crop, drawn=drawn)
+
+
+def _reused(like: ImageModel, images: Images, task: Task, seed: int, rng: np.random.Generator) -> Design:
+    """What was learned is learned anew, since its teachers may be among the new examples and would be flattered."""
+    network = like.network if like.drawn is None else like.drawn
+    chosen = Design(like.intake, network, like.choices, {}, like.least_crop)
+    if like.drawn is None or not len(teachers := teaching_rows(task, seed)):
+        return chosen
+    return chosen._replace(network=learn_network(network, like.intake(images), task, teachers, rng), drawn=network)
 
 
 def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng: np.random.Generator) -> Design:
@@ -168,7 +183,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
         work, columns, depth = _allowance(effort, task, copies, settings)
         return design(intake.shape, symmetry, grid, patch, work, columns, depth=depth, spread=symmetry is not None)
 
-    network, least_crop, extras = network_for(usual_effort), None, {}
+    network, least_crop, drawn, extras = network_for(usual_effort), None, None, {}
     if settings.effort == "high":
         rows = sample_rows(task, min(len(rows), trial_rows(intake, effort.columns, current().memory)), settings.seed)
         trial = ExtrasTrial(images, intake, task, rows, settings.seed, rng)
@@ -179,6 +194,8 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
             copies = 0 if least_crop is None else copies
             network, deeper = trial.better(network_for(usual_effort, copies), network_for(effort, copies))
         extras["depth"] = "more blocks of two layers" if deeper else "as at medium effort, since more gained nothing"
+        if settings.backbone is None and (learned := trial.learned(network)) is not None:
+            drawn, network = network, learned
     choices = {
         "resolution": _text(size),
         **gain_choice(intake.gain, settings.gain),
@@ -188,7 +205,7 @@ def _choose(images: Images, task: Task, settings: Settings, effort: Effort, rng:
     }
     if intake.shape[2] < len(intake.offset):
         choices["bands"] = f"{intake.shape[2]} principal components of {len(intake.offset)}"
-    return Design(intake, network, choices, search.symmetry_scores, least_crop)
+    return Design(intake, network, choices, search.symmetry_scores, least_crop, drawn)
 
 
 def _allowance(effort: Effort, task: Task, copies: int, settings: Settings) -> tuple[float, float, int]:

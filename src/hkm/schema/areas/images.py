@@ -15,6 +15,7 @@ AREA = Area(
             least_crop=Field(
                 "The least side of the training images' cropped copies, if the head has any", default=None
             ),
+            drawn=Field("The `Network` before its second layers learned from labels, if they did", default=None),
             integers=Field("Whether its templates may be multiplied as 16-bit whole numbers", default=False),
             **NETWORK_MODEL,
         ),
