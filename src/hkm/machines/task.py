@@ -14,13 +14,21 @@ from hkm.runtime.codec import stored
 @stored
 @dataclass(frozen=True)
 class LeftOut:
-    """Scores (len(rows), outputs) of the training `rows`, each from a fit that saw neither it nor its group."""
+    """Scores (len(rows), outputs) of the training `rows`, each from a fit that saw neither it nor its group.
+
+    So many more rows were left out too, but are `withheld`, since the features learned from their labels.
+    """
 
     rows: np.ndarray
     scores: np.ndarray
+    withheld: int = 0
 
     def __getitem__(self, places: np.ndarray) -> "LeftOut":
-        return LeftOut(self.rows[places], self.scores[places])
+        return replace(self, rows=self.rows[places], scores=self.scores[places])
+
+    def in_turn(self, count: int) -> bool:
+        """Whether all `count` rows were left out in turn, and not some held out together."""
+        return len(self.rows) + self.withheld >= count
 
 
 @dataclass(frozen=True)

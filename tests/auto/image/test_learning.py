@@ -12,6 +12,7 @@ from hkm.auto.image.learning import Response, teaching_rows
 from hkm.features.plan import plan
 from hkm.layers import Ramps, Root, SmoothPool
 from hkm.machines.regression import Regression
+from hkm.machines.tags import Tags
 
 
 def stripes(count, seed=0):
@@ -61,6 +62,22 @@ def test_teachers_are_whole_groups_with_weight_and_leave_enough_judges():
     teachers = teaching_rows(task, 0)
     assert len(teachers) == 120 and teachers.max() < 240 and set(np.bincount(teachers // 3)) == {0, 3}
     assert not len(teaching_rows(replace(task, groups=rows // 30), 0))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_judges_have_every_label_and_half_of_the_groups(seed):
+    tags = np.random.default_rng(seed).integers(2, size=(200, 6)).astype(float)
+    tags[:, :3] = np.arange(200)[:, None] % [200, 100, 70] == [5, 6, 7]  # on one, two and three rows
+    teachers = teaching_rows(Tags(tags), seed)
+    assert len(teachers) > 90 and np.delete(tags, teachers, axis=0).any(axis=0).all()
+    groups = np.minimum(np.arange(200), 99)  # one holds half of the rows
+    assert len(set(groups[teaching_rows(Regression(tags, None, groups), seed)])) == 50
+
+
+def test_blank_images_are_judged_as_by_chance_and_in_turn():
+    X, y = stripes(160)
+    model = taught(0 * X, y)
+    assert "learning" in model.choices_ and model.training_.in_turn and 0.35 < model.validation_score_ < 0.65
 
 
 @pytest.mark.parametrize("numbers", [False, True])

@@ -16,11 +16,13 @@ from typing import Any
 import numpy as np
 
 from hkm.auto.head import Head
+from hkm.auto.local.learning import deal_folds
 from hkm.features.plan import plan
 from hkm.layers import Dense, Group, Network
 from hkm.layers.base import Layer, Shape
 from hkm.layers.groups import as_group
 from hkm.machines.backprop_pass import Steps
+from hkm.machines.labelling import Labelling
 from hkm.machines.task import Task
 from hkm.runtime.blas import blas_threads
 from hkm.runtime.progress import stage
@@ -42,17 +44,21 @@ _TINY = 1e-12  # so that blank images divide nothing by zero
 
 def teaching_rows(task: Task, seed: int) -> np.ndarray:
     """About half of the rows that carry weight, in whole groups. There are none if either half would be too small."""
-    counted = np.flatnonzero(task.row_weights)
-    if task[counted].units.max() + 1 < 2 * _LEAST_UNITS:
-        return counted[:0]
-    teachers, judges = (counted[part] for part in task[counted].split(len(counted) // 2, seed))
-    return draw_rows(teachers, _MOST_TEACHERS, seed) if len(judges) >= _LEAST_UNITS else counted[:0]
+    counted, units = task.row_weights > 0, task.units
+    if len(np.unique(units[counted])) < 2 * _LEAST_UNITS:
+        return np.zeros(0, int)
+    teaches = counted & (deal_folds(task, seed, 2) == 1)
+    if isinstance(task, Labelling):  # a label that no judge has could not be calibrated
+        unjudged = ~task.targets[counted & ~teaches].any(axis=0)
+        teaches &= ~np.isin(units, units[counted & task.targets[:, unjudged].any(axis=1)])
+    return draw_rows(np.flatnonzero(teaches), _MOST_TEACHERS, seed)
 
 
 def judged_without(head: Head, task: Task, teachers: np.ndarray) -> Head:
     """`head` with no left-out scores for the `teachers`, nor for their groups and the copies that it found of them."""
     units, left_out = replace(task, groups=head.groups).units, head.solution.left_out
-    left_out = left_out[~np.isin(units[left_out.rows], units[teachers])]
+    taught = np.isin(units[left_out.rows], units[teachers])
+    left_out = replace(left_out[~taught], withheld=int(taught.sum()))
     loss = task[left_out.rows].loss(left_out.scores)
     return replace(head, solution=replace(head.solution, left_out=left_out, loss=loss))
 

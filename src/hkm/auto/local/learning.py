@@ -32,14 +32,14 @@ _LEAST_EXPONENT = -40.0  # below this, float32 products turn subnormal, which is
 _TILE_CACHES = 8  # a tile of bags is so many caches' worth; each bag is read twice while it is in one
 
 
-def deal_folds(task: Task, seed: int) -> np.ndarray:
+def deal_folds(task: Task, seed: int, folds: int = _FOLDS) -> np.ndarray:
     """Each row's fold. Groups stay whole, and are dealt in the order of their targets, so that the folds are alike."""
     units = task.units
     sums = np.zeros((units.max() + 1, task.targets.shape[1]))
     np.add.at(sums, units, task.targets * (task.row_weights > 0)[:, None])
     counts = np.bincount(units, task.row_weights > 0)
     order = np.lexsort((generator(seed).random(len(sums)), *(sums.T / np.maximum(counts, 1)), counts == 0))
-    return np.argsort(order)[units] % min(_FOLDS, np.count_nonzero(counts))
+    return np.argsort(order)[units] % min(folds, np.count_nonzero(counts))
 
 
 class Templates(NamedTuple):

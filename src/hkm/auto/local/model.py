@@ -117,7 +117,7 @@ class LocalModel(Model):
         local, folds = self.left_out_local[ours], self.folds[ours]
         joined = join(task[rows], whole.left_out.scores[theirs], list(local.swapaxes(0, 1)), folds)
         weights = {"whole_weights": joined.whole, "weights": joined.local, "offsets": joined.offsets}
-        left_out = LeftOut(rows, joined.scores)
+        left_out = LeftOut(rows, joined.scores, whole.left_out.withheld)
         return replace(self, whole=whole, **weights, left_out_scores=left_out, left_out_local=local, folds=folds)  # type: ignore[arg-type]
 
     def previews(self, X: Any, rows: np.ndarray) -> list[Preview]:

@@ -16,7 +16,7 @@ from hkm.auto.recipe import Model, Recipe, Settings
 from hkm.layers.groups import as_group
 from hkm.machines.classification import Classification
 from hkm.machines.labelling import Labelling
-from hkm.machines.task import LeftOut, Task
+from hkm.machines.task import Task
 from hkm.runtime.errors import InputError
 
 _WORTH = 0.03  # the share of the loss that each reading must save, since it slows every prediction
@@ -79,7 +79,7 @@ def _fitted(search: LocalSearch, banks: dict[str, FeatureMaps], *, forced: bool)
         shares,
         background,
         isinstance(task, Labelling),
-        LeftOut(known.rows, joined.scores),
+        replace(known, scores=joined.scores),
         np.stack([each.scores for each in chosen], axis=1),
         folds.astype(np.int8),
         _described(names, maps, joined, known.scores, chosen),

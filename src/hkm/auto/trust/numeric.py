@@ -11,7 +11,6 @@ from hkm.auto.trust.explanation import NumberOutputs, Outputs
 from hkm.auto.trust.intervals import margins
 from hkm.auto.trust.methods import Diagnosed, Predictions
 from hkm.machines.regression import Regression
-from hkm.machines.task import LeftOut
 from hkm.runtime.errors import check_count
 
 
@@ -93,8 +92,8 @@ class DiagnosedNumbers(Diagnosed):
         return np.clip(scores, *((self.target_bounds_ - self.target_mean_) / self.target_scale_))
 
     def _assess(self, optimism: float) -> None:
-        rows, scores = self.training_.left_out.rows, self._bounded(self.training_.left_out.scores)
-        self.training_ = training = replace(self.training_, left_out=LeftOut(rows, scores))
+        scores = self._bounded(self.training_.left_out.scores)
+        self.training_ = training = replace(self.training_, left_out=replace(self.training_.left_out, scores=scores))
         self._set_estimate(estimate(training.judged, scores, optimism, in_turn=training.in_turn))
 
     def _outputs(self, output: int) -> Outputs:

@@ -59,7 +59,7 @@ class Training:
     @property
     def in_turn(self) -> bool:
         """Whether all examples were left out in turn, and not some held out together."""
-        return len(self.left_out.rows) == len(self.counted)
+        return self.left_out.in_turn(len(self.counted))
 
     @property
     def judged(self) -> Task:
@@ -82,12 +82,12 @@ def recentred(left_out: LeftOut, task: Task) -> LeftOut:
     every left-out guess wrong, and with the shift undone the guesses are right by chance. A group counts for all its
     rows, or for one if they are alike; the smaller shift is taken, since too large a one gives the label away.
     """
-    if not isinstance(task, Classification) or len(left_out.rows) < np.count_nonzero(task.row_weights):
+    if not isinstance(task, Classification) or not left_out.in_turn(int(np.count_nonzero(task.row_weights))):
         return left_out
     units, weights = task.units, task.row_weights
     by_rows, by_groups = (_shifts(task, each) for each in (weights, weights / np.bincount(units)[units]))
     smaller = np.abs(by_rows).sum(axis=1, keepdims=True) <= np.abs(by_groups).sum(axis=1, keepdims=True)
-    return LeftOut(left_out.rows, left_out.scores + np.where(smaller, by_rows, by_groups)[units[left_out.rows]])
+    return replace(left_out, scores=left_out.scores + np.where(smaller, by_rows, by_groups)[units[left_out.rows]])
 
 
 def _shifts(task: Task, weights: np.ndarray) -> np.ndarray:

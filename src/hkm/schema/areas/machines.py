@@ -102,6 +102,7 @@ AREA = Area(
             "Scores of training examples, each from a fit that saw neither it nor its group",
             rows="The examples' indices",
             scores="A row for each, and a column for each output",
+            withheld=Field("How many more were left out, but taught the features and so judge nothing", default=0),
         ),
     ),
 )
